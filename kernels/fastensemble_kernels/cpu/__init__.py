@@ -1,0 +1,1 @@
+"""Numba kernels, one module for each stage of the work."""
