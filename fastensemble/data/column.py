@@ -1,0 +1,114 @@
+"""One column of a user's data in a form that no longer depends on the library it came from."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# What a column can hold. The words appear in error messages and in saved models.
+NUMBERS = "numbers"
+TEXT = "text"
+DATETIMES = "dates or datetimes without a time zone"
+ZONED_DATETIMES = "datetimes with a time zone"
+DURATIONS = "durations"
+TIMES_OF_DAY = "times of day"
+NOTHING = "only missing values"
+TIME_KINDS = frozenset({DATETIMES, ZONED_DATETIMES, DURATIONS, TIMES_OF_DAY})
+
+LARGEST_EXACT_INTEGER = 2**53
+# Up to this length, looking up every row costs less than finding the distinct values first.
+SHORT_COLUMN = 64
+_WIDEST_COUNTED_RANGE = 2**20
+
+
+class Column(NamedTuple):
+    """Values by row or, when `indices` is set, a dictionary of the values that occur.
+
+    values   : numbers, `str` objects, or the whole seconds of times.
+    missing  : marks the entries of `values` to ignore. NaN is missing without being marked.
+    fraction : the part of a second to add to each time.
+    indices  : the slot of each row, or -1 for missing.
+    slots    : the slot of each entry of `values`.
+    """
+
+    kind: str
+    values: NDArray[Any]
+    missing: NDArray[np.bool_] | None = None
+    fraction: NDArray[np.float64] | None = None
+    indices: NDArray[Any] | None = None
+    slots: NDArray[Any] | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.values if self.indices is None else self.indices)
+
+    def missing_values(self) -> NDArray[np.bool_]:
+        """Which entries of `values` are missing, whether marked or NaN."""
+        is_float = self.values.dtype.kind == "f"
+        missing = np.isnan(self.values) if is_float else np.zeros(len(self.values), dtype=bool)
+        return missing if self.missing is None else missing | self.missing
+
+    def present_values(self) -> NDArray[Any]:
+        missing = self.missing_values()
+        return self.values[~missing] if missing.any() else self.values
+
+    def is_empty(self) -> bool:
+        return bool(self.missing_values().all())
+
+    def by_row(self, by_value: NDArray[Any], fill: Any) -> NDArray[Any]:
+        """Spread one result per entry of `values` over the rows, with `fill` where a row has no slot."""
+        if self.indices is None or self.slots is None:
+            return by_value
+        by_slot = np.full(int(self.slots.max(initial=0)) + 2, fill, dtype=by_value.dtype)
+        by_slot[self.slots] = by_value
+        return by_slot.take(self.indices)
+
+
+def dictionary_column(
+    indices: NDArray[Any], n_slots: int, read_slots: Callable[[NDArray[np.intp]], Column]
+) -> Column:
+    """A dictionary column that reads only the slots in use, however many are declared."""
+    in_use = np.zeros(n_slots + 1, dtype=bool)
+    in_use[indices] = True
+    slots = in_use[:-1].nonzero()[0]
+    return read_slots(slots)._replace(indices=indices, slots=slots)
+
+
+def factorized(column: Column) -> Column:
+    """The column as a dictionary, so that later steps touch each distinct number only once."""
+    if column.indices is not None or column.kind != NUMBERS or column.n_rows <= SHORT_COLUMN:
+        return column
+    present = column.present_values()
+    if len(present) == 0:
+        return column
+    distinct, indices = _count_small_integers(present) or _sort_numbers(present)
+    if len(present) < column.n_rows:
+        all_indices = np.full(column.n_rows, -1)
+        all_indices[~column.missing_values()] = indices
+        indices = all_indices
+    return dictionary_column(indices, len(distinct), lambda slots: Column(NUMBERS, distinct[slots]))
+
+
+def _count_small_integers(numbers: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]] | None:
+    low, high = float(numbers.min()), float(numbers.max())
+    if not (high - low < _WIDEST_COUNTED_RANGE and max(-low, high) < LARGEST_EXACT_INTEGER):
+        return None
+    integers = numbers.astype(np.intp)
+    if numbers.dtype.kind == "f" and not np.array_equal(integers, numbers):
+        return None
+    integers -= int(low)
+    return np.arange(int(low), int(high) + 1).astype(numbers.dtype), integers
+
+
+def _sort_numbers(numbers: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    distinct = np.unique(numbers)
+    return distinct, np.searchsorted(distinct, numbers)
+
+
+def exceeds_float_precision(numbers: NDArray[Any]) -> bool:
+    """Whether any magnitude is so large that float64 may merge neighbouring integers."""
+    if numbers.size == 0:
+        return False
+    low, high = np.fmin.reduce(numbers, axis=None), np.fmax.reduce(numbers, axis=None)
+    return max(-float(low), float(high)) >= LARGEST_EXACT_INTEGER

@@ -1,0 +1,170 @@
+"""How one column's values become what the kernels read: numbers, or the codes of levels."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import repeat
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.data.column import (
+    LARGEST_EXACT_INTEGER,
+    NOTHING,
+    NUMBERS,
+    TEXT,
+    TIME_KINDS,
+    Column,
+    exceeds_float_precision,
+    factorized,
+)
+from fastensemble.data.matrices import kernel_ready
+from fastensemble.data.numpy_columns import exact_numbers
+
+Levels = tuple[str, ...] | NDArray[Any]
+_ORIGIN_SAMPLE_SIZE = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """What a column held in training.
+
+    origin : subtracted from numbers, or from times in seconds, before they are rounded to float64.
+    levels : the values of a categorical column in the order of their codes, and None for any other column.
+    """
+
+    kind: str
+    origin: int = 0
+    levels: Levels | None = None
+
+    def encode(self, column: Column, subject: str) -> NDArray[Any]:
+        if column.kind != self.kind and (self.kind != NOTHING or column.kind != NUMBERS):
+            self._require_same_kind(column, subject)
+            if self.levels is None:
+                return np.full(column.n_rows, np.nan)
+            return np.zeros(column.n_rows, dtype=np.int32)
+        if self.levels is None:
+            return as_numbers(column, self.origin)
+        column = self._level_values(column)
+        self._require_exact_values(column, subject)
+        return look_up(column, self._codes, default=0)
+
+    def extended(self, column: Column, subject: str) -> "Encoding":
+        """This encoding with the column's new levels after the old ones."""
+        if self.kind == NOTHING:
+            return learn_encoding(column, is_categorical=self.levels is not None)
+        self._require_same_kind(column, subject)
+        if self.levels is None or column.is_empty():
+            return self
+        self._require_exact_values(column, subject)
+        return self._with_levels_of(column)
+
+    def _with_levels_of(self, column: Column) -> Self:
+        unseen = set(self._level_values(column).present_values().tolist()).difference(self._codes)
+        values = [*self._codes, *sorted(unseen)]
+        return replace(self, levels=tuple(values) if self.kind == TEXT else _number_levels(values))
+
+    @cached_property
+    def _codes(self) -> dict[Any, int]:
+        # Python compares integers and floats exactly, which is what matching by value needs.
+        levels = self.levels.tolist() if isinstance(self.levels, np.ndarray) else self.levels or ()
+        return dict(zip(levels, range(1, len(levels) + 1), strict=True))
+
+    @cached_property
+    def _has_huge_integer_levels(self) -> bool:
+        levels = self.levels
+        return isinstance(levels, np.ndarray) and levels.dtype.kind != "f" and exceeds_float_precision(levels)
+
+    def _level_values(self, column: Column) -> Column:
+        if column.kind in TIME_KINDS:
+            seconds = _as_floats(column, self.origin)
+            column = Column(NUMBERS, seconds, indices=column.indices, slots=column.slots)
+        return factorized(column)
+
+    def _require_same_kind(self, column: Column, subject: str) -> None:
+        if self.kind not in (column.kind, NOTHING) and not column.is_empty():
+            example = (
+                "" if column.kind in TIME_KINDS else f" (such as {column.present_values().item(0)!r:.60})"
+            )
+            raise ValueError(
+                f"{subject} held {self.kind} in fit, but now holds {column.kind}{example}. "
+                "Convert it to the type that it had in fit."
+            )
+
+    def _require_exact_values(self, column: Column, subject: str) -> None:
+        is_float = column.values.dtype.kind == "f"
+        if is_float and self._has_huge_integer_levels and exceeds_float_precision(column.present_values()):
+            raise ValueError(
+                f"{subject} has integer categories beyond 2**53, which {column.values.dtype} cannot "
+                "tell apart. Pass it as an integer column (a nullable one if values are missing)."
+            )
+
+
+PLAIN = Encoding(NUMBERS)
+
+
+def learn_encoding(column: Column, is_categorical: bool) -> Encoding:
+    """The encoding of a training column. Text and dictionary columns are categorical in any case."""
+    if column.is_empty():
+        return Encoding(NOTHING, levels=() if is_categorical else None)
+    if is_categorical or column.kind == TEXT or column.indices is not None:
+        origin = _typical_value(column) if column.kind in TIME_KINDS else 0
+        return Encoding(column.kind, origin)._with_levels_of(column)
+    if column.kind in TIME_KINDS:
+        return Encoding(column.kind, _typical_value(column))
+    is_wide_integer = column.values.dtype.kind in "iu" and column.values.dtype.itemsize == 8
+    if is_wide_integer and exceeds_float_precision(column.present_values()):
+        origin = _typical_value(column)
+        return Encoding(NUMBERS, origin) if origin else PLAIN
+    return PLAIN
+
+
+def look_up(column: Column, codes: dict[Any, int], default: int) -> NDArray[np.int32]:
+    """The code of each row's value, with `default` for a value that is missing or has no code."""
+    values = column.values.tolist()
+    found = np.fromiter(map(codes.get, values, repeat(default)), dtype=np.int32, count=len(values))
+    if column.missing is not None:
+        found[column.missing] = default
+    return column.by_row(found, default)
+
+
+def as_numbers(column: Column, origin: int = 0) -> NDArray[Any]:
+    """One number per row with NaN for missing: the column's own array whenever that will do."""
+    if column.indices is None and column.fraction is None and not origin:
+        if column.missing is None or not column.missing.any():
+            return kernel_ready(column.values)
+    return column.by_row(_as_floats(column, origin), np.nan)
+
+
+def _as_floats(column: Column, origin: int) -> NDArray[np.float64]:
+    values = column.values
+    if origin and values.dtype.kind in "iu" and exceeds_float_precision(values):
+        # Each half is subtracted exactly, so the result is rounded once and nothing can overflow.
+        high, low = divmod(origin, 2**32)
+        floats = ((values >> 32).astype(float) - high) * 2.0**32 + ((values & 0xFFFFFFFF).astype(float) - low)
+    else:
+        floats = np.subtract(values, float(origin), dtype=np.float64, casting="unsafe")
+    if column.fraction is not None:
+        floats += column.fraction
+    if column.missing is not None:
+        floats[column.missing] = np.nan
+    return floats
+
+
+def _typical_value(column: Column) -> int:
+    """A value near the median: unlike the minimum, a placeholder such as -1 or year 1 does not move it.
+
+    It is rounded to a float64, so that it can be subtracted from floats exactly too.
+    """
+    present = column.present_values()
+    if column.indices is not None:
+        present = np.sort(present)  # the declared order of categories must not matter
+    sample = np.sort(present[:: max(1, len(present) // _ORIGIN_SAMPLE_SIZE)])
+    return int(float(sample[len(sample) // 2]))
+
+
+def _number_levels(values: list[Any]) -> NDArray[Any]:
+    # Huge floats stay floats, so that integer levels beyond 2**53 always stand for real integers.
+    if any(isinstance(value, float) and abs(value) >= LARGEST_EXACT_INTEGER for value in values):
+        return np.array(values, dtype=np.float64)
+    return exact_numbers(values)

@@ -1,0 +1,221 @@
+"""What the columns of the training table were, and how to read later tables in the same way."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastensemble.data.column import NOTHING, factorized
+from fastensemble.data.encoding import PLAIN, Encoding, Levels, learn_encoding
+from fastensemble.data.matrices import KERNEL_DTYPES, empty_columns, huge_integer_columns
+from fastensemble.data.sources import Label, Source, open_table
+from fastensemble.data.table import Table
+
+_EMPTY = Encoding(NOTHING)
+_MOST_NAMES_SHOWN = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The fields are plain data, so that a schema can be saved without pickle.
+
+    labels  : the column labels of the training frame, or None after training on an array.
+    encoded : (position, kind, origin, levels) for each column that does not hold plain numbers.
+    empty   : the other columns that held only missing values, and so accept anything.
+    """
+
+    n_columns: int
+    labels: tuple[Label, ...] | None = None
+    encoded: tuple[tuple[int, str, int, Levels | None], ...] = ()
+    empty: tuple[int, ...] = ()
+
+    @cached_property
+    def names(self) -> tuple[str, ...] | None:
+        """The labels if they are all strings, which is when scikit-learn calls them feature names."""
+        names = tuple(label for label in self.labels or () if isinstance(label, str))
+        return names if len(names) == self.n_columns else None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a numeric array needs no conversion at all."""
+        return not self.encoded
+
+    @property
+    def level_counts(self) -> dict[int, int]:
+        """The number of levels of each categorical column, by position."""
+        return {position: len(levels) for position, _, _, levels in self.encoded if levels is not None}
+
+    def levels(self, position: int) -> Levels:
+        """The values of a categorical column: code 1 stands for the first."""
+        levels = self._encodings.get(position, PLAIN).levels
+        if levels is None:
+            raise ValueError(f"{_subject(self.labels, position)} is not categorical, so it has no levels.")
+        return levels
+
+    def read(self, X: Any, estimator_name: str) -> Table:
+        """Read a table to predict or validate on."""
+        if self.is_plain and _is_kernel_ready(X, self.n_columns):
+            return Table(len(X), self.n_columns, X)
+        source = self._aligned(open_table(X), estimator_name)
+        columns = {}
+        for position in sorted({*source.loose, *(entry[0] for entry in self.encoded)}):
+            subject = _subject(self.labels, position)
+            encoding = self._encodings.get(position, PLAIN)
+            columns[position] = encoding.encode(source.read(position, subject), subject)
+        return Table(source.n_rows, self.n_columns, source.matrix, columns)
+
+    def extended(self, X: Any, estimator_name: str = "the model") -> "Schema":
+        """The schema for more training on `X`: new levels follow the old ones, whose codes stay valid.
+
+        A column that has been empty so far takes on whatever it holds now.
+        """
+        source = self._aligned(open_table(X), estimator_name)
+        encodings = {}
+        for position, encoding in self._encodings.items():
+            subject = _subject(self.labels, position)
+            encodings[position] = encoding.extended(source.read(position, subject), subject)
+        return _schema_of(self.n_columns, self.labels, encodings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def _encodings(self) -> dict[int, Encoding]:
+        encoded = {
+            position: Encoding(kind, origin, levels) for position, kind, origin, levels in self.encoded
+        }
+        return dict.fromkeys(self.empty, _EMPTY) | encoded
+
+    def _aligned(self, source: Source, estimator_name: str) -> Source:
+        """The source's columns in the order of training: by label if both sides have labels."""
+        if self.labels is None or source.labels is None:
+            if source.n_columns != self.n_columns:
+                raise ValueError(
+                    f"X has {source.n_columns} features, but {estimator_name} is expecting "
+                    f"{self.n_columns} features as input."
+                )
+            return source
+        if source.labels == self.labels:
+            return source
+        positions = _positions_by_label(source.labels)
+        if absent := [label for label in self.labels if label not in positions]:
+            raise ValueError(
+                "The feature names should match those that were passed during fit.\n"
+                "Feature names seen at fit time, yet now missing:\n"
+                + "".join(f"- {label}\n" for label in absent[:_MOST_NAMES_SHOWN])
+                + f"Give {estimator_name} a table that has every training column; this one lacks "
+                f"{len(absent)} and has {_listed(source.labels)}."
+            )
+        return source.select([positions[label] for label in self.labels])
+
+
+def read_training_table(X: Any, categorical_features: Any = "from_dtype") -> tuple[Schema, Table]:
+    """Learn the schema of `X` and read it.
+
+    Text, category and enum columns are always categorical. `categorical_features` may add others,
+    as a list of names, a list of positions or a boolean mask.
+    """
+    source = open_table(X)
+    requested = _requested_positions(categorical_features, source)
+    positions = {*source.loose, *requested}
+    encodings = {}
+    if source.matrix is not None:
+        positions.update(huge_integer_columns(source.matrix))
+        encodings = dict.fromkeys(empty_columns(source.matrix), _EMPTY)
+    columns = {}
+    for position in sorted(positions):
+        subject = _subject(source.labels, position)
+        column = source.read(position, subject)
+        if position in requested:
+            column = factorized(column)
+        encodings[position] = learn_encoding(column, is_categorical=position in requested)
+        columns[position] = encodings[position].encode(column, subject)
+    schema = _schema_of(source.n_columns, source.labels, encodings)
+    return schema, Table(source.n_rows, source.n_columns, source.matrix, columns)
+
+
+def _schema_of(n_columns: int, labels: tuple[Label, ...] | None, encodings: dict[int, Encoding]) -> Schema:
+    encoded, empty = [], []
+    for position, encoding in sorted(encodings.items()):
+        if encoding.kind == NOTHING and encoding.levels is None:
+            empty.append(position)
+        elif encoding is not PLAIN:
+            encoded.append((position, encoding.kind, encoding.origin, encoding.levels))
+    return Schema(n_columns, labels, tuple(encoded), tuple(empty))
+
+
+def _is_kernel_ready(X: Any, n_columns: int) -> bool:
+    has_shape = type(X) is np.ndarray and X.shape[1:] == (n_columns,) and len(X) > 0
+    return has_shape and X.dtype in KERNEL_DTYPES and X.flags.aligned
+
+
+def _requested_positions(categorical_features: Any, source: Source) -> set[int]:
+    positions = _positions_by_label(source.labels or ())
+    if categorical_features is None or (
+        isinstance(categorical_features, str) and categorical_features == "from_dtype"
+    ):
+        return set()
+    if isinstance(categorical_features, Iterable) and not isinstance(
+        categorical_features, str | bytes | dict
+    ):
+        entries = list(categorical_features)
+        if all(isinstance(entry, str) for entry in entries):
+            return _positions_of_names(entries, positions)
+        if all(isinstance(entry, bool | np.bool_) for entry in entries):
+            return _positions_of_mask(entries, source.n_columns)
+        if all(isinstance(entry, int | np.integer) and not isinstance(entry, bool) for entry in entries):
+            return _positions_in_range(list(map(int, entries)), source.n_columns)
+    raise ValueError(
+        "categorical_features must be 'from_dtype', None, a list of column names, a list of column "
+        f"positions or a boolean mask, but is {categorical_features!r:.200}."
+    )
+
+
+def _positions_of_names(names: list[str], positions: dict[Label, int]) -> set[int]:
+    if unknown := [str(name) for name in names if name not in positions]:
+        advice = (
+            f"Its columns are {_listed(list(positions))}"
+            if positions
+            else "It has no names, so use positions"
+        )
+        raise ValueError(f"categorical_features names {_listed(unknown)}, which X does not have. {advice}.")
+    return {positions[name] for name in names}
+
+
+def _positions_of_mask(mask: list[bool], n_columns: int) -> set[int]:
+    if len(mask) != n_columns:
+        raise ValueError(
+            f"categorical_features is a mask of length {len(mask)}, but X has {n_columns} columns. "
+            "Give one boolean for each column."
+        )
+    return set(np.flatnonzero(mask).tolist())
+
+
+def _positions_in_range(positions: list[int], n_columns: int) -> set[int]:
+    if outside := [position for position in positions if not 0 <= position < n_columns]:
+        raise ValueError(
+            f"categorical_features holds {_listed(outside)}, but X has {n_columns} columns. "
+            f"Use positions from 0 to {n_columns - 1}."
+        )
+    return set(positions)
+
+
+def _positions_by_label(labels: Sequence[Label]) -> dict[Label, int]:
+    positions = {label: position for position, label in enumerate(labels)}
+    if len(positions) < len(labels):
+        repeated = [label for label, count in Counter(labels).items() if count > 1]
+        raise ValueError(f"X has duplicate column names: {_listed(repeated)}. Give each column its own name.")
+    return positions
+
+
+def _subject(labels: tuple[Label, ...] | None, position: int) -> str:
+    return f"Column {position if labels is None else labels[position]!r}"
+
+
+def _listed(labels: Sequence[Label]) -> str:
+    shown = ", ".join(map(repr, labels[:_MOST_NAMES_SHOWN]))
+    n_hidden = len(labels) - _MOST_NAMES_SHOWN
+    return f"{shown} and {n_hidden} more" if n_hidden > 0 else shown

@@ -1,0 +1,179 @@
+"""Open any supported container as a source of columns, without reading or copying them yet."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+from narwhals.dependencies import get_pandas, get_pyarrow
+from numpy.typing import NDArray
+from scipy import sparse
+
+from fastensemble.data.column import NUMBERS, Column, exceeds_float_precision
+from fastensemble.data.frame_columns import read_arrow, read_narwhals, read_pandas
+from fastensemble.data.matrices import canonical_csr, kernel_ready
+from fastensemble.data.numpy_columns import read_array
+
+Label = str | int
+
+
+class Source(NamedTuple):
+    """A container of columns.
+
+    read   : takes a position and the words for that column in errors.
+    labels : a frame's column labels. Those that are neither strings nor integers are turned into strings.
+    matrix : numbers that can be used as they are, at the full width of the container, or None.
+    loose  : the positions of the columns that `matrix` does not hold.
+    """
+
+    n_rows: int
+    n_columns: int
+    read: Callable[[int, str], Column]
+    loose: Sequence[int]
+    labels: tuple[Label, ...] | None = None
+    matrix: Any = None
+
+    def select(self, positions: list[int]) -> "Source":
+        """The columns at these positions, in this order."""
+        matrix = None
+        loose: Sequence[int] = range(len(positions))
+        if sparse.issparse(self.matrix):
+            matrix = self.matrix[:, positions].sorted_indices()
+            loose = np.flatnonzero(np.isin(positions, self.loose)).tolist()
+
+        def read(position: int, subject: str) -> Column:
+            return self.read(positions[position], subject)
+
+        return Source(self.n_rows, len(positions), read, loose, matrix=matrix)
+
+
+def open_table(X: Any) -> Source:
+    source = open_frame(X) or (_open_sparse(X) if sparse.issparse(X) else _open_array(as_array(X, "X")))
+    shape = source.n_rows, source.n_columns
+    if 0 in shape:
+        absent = "feature" if source.n_columns == 0 else "sample"
+        raise ValueError(f"X has 0 {absent}(s) (shape={shape}) while a minimum of 1 is required.")
+    return source
+
+
+def open_frame(X: Any) -> Source | None:
+    """Open a data frame, or return None if `X` is something else."""
+    if isinstance(X, np.ndarray | list):
+        return None
+    pd, pa = get_pandas(), get_pyarrow()
+    if pd and isinstance(X, pd.DataFrame):
+        return _open_pandas(X)
+    if pa and isinstance(X, pa.Table | pa.RecordBatch):
+        return _open_columns(
+            X.num_rows, X.column_names, lambda at, subject: read_arrow(X.column(at), subject)
+        )
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(
+            f"A lazy frame ({type(X).__name__}) has no rows yet. Pass the result of its collect()."
+        )
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    names = frame.columns
+    return _open_columns(
+        len(frame), names, lambda at, subject: read_narwhals(frame.get_column(names[at]), subject)
+    )
+
+
+def as_array(values: Any, name: str) -> NDArray[Any]:
+    """Convert to NumPy without turning numbers into text or rounding large integers."""
+    if isinstance(values, np.ma.MaskedArray) and values.dtype.names is None and np.ma.is_masked(values):
+        return values
+    if not isinstance(values, list | tuple):
+        return np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        array = np.array(values, dtype=object)
+        if array.ndim == 1:
+            raise ValueError(f"The rows of {name} differ in length. Fill the gaps with None.") from None
+    if array.dtype.kind == "U" or (array.dtype.kind == "f" and exceeds_float_precision(array)):
+        return np.array(values, dtype=object)
+    return array
+
+
+def _open_columns(n_rows: int, labels: Sequence[Any], read: Callable[[int, str], Column]) -> Source:
+    if not set(map(type, labels)) <= {str, int}:
+        labels = [int(label) if isinstance(label, int | np.integer) else str(label) for label in labels]
+    return Source(n_rows, len(labels), read, range(len(labels)), tuple(labels))
+
+
+def _open_array(X: NDArray[Any]) -> Source:
+    names = X.dtype.names
+    if names and X.ndim == 1 and not any(X.dtype[name].shape for name in names):
+        return _open_columns(len(X), names, lambda at, subject: read_array(X[names[at]], subject))
+    _require_two_dimensions(X)
+    n_rows, n_columns = X.shape
+    source = Source(n_rows, n_columns, lambda at, subject: read_array(X[:, at], subject), range(n_columns))
+    if X.dtype.kind in "biuf" and not isinstance(X, np.ma.MaskedArray):
+        return source._replace(matrix=kernel_ready(X), loose=())
+    return source
+
+
+def _open_sparse(X: Any) -> Source:
+    _require_two_dimensions(X)
+    matrix = canonical_csr(X)
+    by_column = cache(lambda: matrix.tocsc())
+
+    def read(position: int, subject: str) -> Column:
+        csc = by_column()
+        stored = slice(csc.indptr[position], csc.indptr[position + 1])
+        values = np.zeros(csc.shape[0], dtype=csc.dtype)
+        values[csc.indices[stored]] = csc.data[stored]
+        return Column(NUMBERS, values)
+
+    return Source(matrix.shape[0], matrix.shape[1], read, (), matrix=matrix)
+
+
+def _require_two_dimensions(X: Any) -> None:
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must be a 2D table of rows and columns, but has shape {X.shape}. Reshape your data: "
+            "X.reshape(-1, 1) makes a single column and X.reshape(1, -1) a single row."
+        )
+
+
+def _open_pandas(frame: Any) -> Source:
+    labels = frame.columns.tolist()
+    # pandas has no public way to ask whether to_numpy() copies, or to get a column without building
+    # a series, which would take most of the time of a one-row prediction. Both uses have a fallback.
+    if getattr(getattr(frame, "_mgr", None), "is_single_block", False) and labels:
+        dtype = frame.iloc[:, 0].dtype
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+            dense = _open_array(frame.to_numpy())
+            return _open_columns(len(frame), labels, dense.read)._replace(matrix=dense.matrix, loose=())
+    get_array = getattr(frame, "_get_column_array", lambda position: frame.iloc[:, position].array)
+    arrays = list(map(get_array, range(len(labels))))
+    source = _open_columns(len(frame), labels, lambda at, subject: read_pandas(arrays[at], subject))
+    return _with_sparse_columns(source, arrays)
+
+
+def _with_sparse_columns(source: Source, arrays: list[Any]) -> Source:
+    """Gather pandas' zero-filled sparse columns in a sparse matrix, as they may be too many to fill in."""
+    sparse_array = get_pandas().arrays.SparseArray
+    held = {
+        position: array
+        for position, array in enumerate(arrays)
+        if type(array) is sparse_array and _is_zero_filled(array)
+    }
+    if not held:
+        return source
+    data = np.concatenate([array.sp_values for array in held.values()])
+    rows = np.concatenate([array.sp_index.to_int_index().indices for array in held.values()])
+    columns = np.repeat(list(held), [array.npoints for array in held.values()])
+    matrix = sparse.coo_array((kernel_ready(data), (rows, columns)), shape=(source.n_rows, source.n_columns))
+    return source._replace(matrix=matrix.tocsr(), loose=[at for at in source.loose if at not in held])
+
+
+def _is_zero_filled(array: Any) -> bool:
+    kind = array.sp_values.dtype.kind
+    if kind not in "biuf" or get_pandas().isna(array.fill_value) or array.fill_value != 0:
+        return False
+    # Sharing a matrix with floats would round large integers.
+    return kind == "f" or not exceeds_float_precision(array.sp_values)

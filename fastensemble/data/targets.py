@@ -1,0 +1,175 @@
+"""Read and check class labels, numeric targets and weights."""
+
+import warnings
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+
+from fastensemble.data.column import NUMBERS, TEXT, Column, factorized
+from fastensemble.data.encoding import as_numbers, look_up
+from fastensemble.data.frame_columns import read_series
+from fastensemble.data.numpy_columns import read_array
+from fastensemble.data.sources import as_array, open_frame
+
+# The square of a larger target, summed over the rows, would overflow.
+LARGEST_TARGET = 1e150
+
+
+def read_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.int32]]:
+    """The sorted classes that occur in `y`, and the position among them of each row's label."""
+    column = _read_label_column(y, n_rows)
+    classes = np.array(sorted(set(column.present_values().tolist())), dtype=column.values.dtype)
+    if column.kind == TEXT and (isinstance(y, list | tuple) or _dtype_kind(y) == "U"):
+        classes = classes.astype(y.dtype if isinstance(y, np.ndarray) else str)
+    return classes, look_up(column, _positions_of(classes), default=-1)
+
+
+def encode_labels(y: Any, classes: NDArray[Any], n_rows: int) -> NDArray[np.int32]:
+    """The position in `classes` of each row's label."""
+    column = _read_label_column(y, n_rows)
+    codes = look_up(column, _positions_of(classes), default=-1)
+    if codes.min(initial=0) < 0:
+        problem = f"y has labels that are not among the training classes {classes.tolist()!r:.200}"
+        refuse_rows(codes < 0, column.by_row(column.values, 0), problem)
+    return codes
+
+
+def read_numbers(y: Any, n_rows: int) -> NDArray[np.float64]:
+    """A regression target, in an array of its own."""
+    numbers = _as_finite_numbers(_read_target(y, n_rows), "y")
+    refuse_rows(np.abs(numbers) > LARGEST_TARGET, numbers, f"y exceeds {LARGEST_TARGET:g} in magnitude")
+    return numbers
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64] | None:
+    """Row weights, in an array of their own."""
+    if sample_weight is None:
+        return None
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = _as_finite_numbers(_read_vector(sample_weight, "sample_weight", n_rows), "sample_weight")
+    refuse_rows(weights < 0, weights, "sample_weight is negative")
+    if not weights.any():
+        raise ValueError("sample_weight is zero in every row. Give at least one row a positive weight.")
+    return weights
+
+
+def class_factors(
+    class_weight: Any, classes: NDArray[Any], codes: NDArray[np.int32], weights: NDArray[np.float64] | None
+) -> NDArray[np.float64]:
+    """What to multiply the weight of each class's rows by."""
+    factors = np.ones(len(classes))
+    if class_weight is None:
+        return factors
+    totals = np.bincount(codes, None if weights is None else weights / weights.max(), minlength=len(classes))
+    has_weight = totals > 0
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        # A class without weight is absent, so it takes no share from the others.
+        factors[has_weight] = totals[has_weight].mean() / totals[has_weight]
+        return factors
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(
+            f"class_weight must be None, 'balanced' or a dict from class to weight, but is {class_weight!r}."
+        )
+    positions = _positions_of(classes)
+    for label, factor in class_weight.items():
+        if label not in positions:
+            raise ValueError(
+                f"class_weight has the key {label!r}, which is not a class. Use keys from {list(positions)!r:.200}."
+            )
+        if not (isinstance(factor, Real) and 0 <= float(factor) < np.inf):
+            raise ValueError(
+                f"class_weight gives class {label!r} the weight {factor!r}. Use a finite number >= 0."
+            )
+        factors[positions[label]] = factor
+    if not factors[has_weight].any():
+        raise ValueError("class_weight makes the weight of every row zero. Give a class a positive weight.")
+    return factors
+
+
+def refuse_rows(bad_mask: NDArray[np.bool_], values: NDArray[Any], problem: str) -> None:
+    """Raise if any row is marked. `problem` starts the message, as in "y is negative"."""
+    if bad_mask.any():
+        first = int(bad_mask.argmax())
+        raise ValueError(
+            f"{problem} in {np.count_nonzero(bad_mask)} of {len(bad_mask)} rows; the first is row {first}, "
+            f"which holds {values.item(first)!r}. Correct these rows or leave them out."
+        )
+
+
+def _positions_of(classes: NDArray[Any]) -> dict[Any, int]:
+    return {label: position for position, label in enumerate(classes.tolist())}
+
+
+def _dtype_kind(y: Any) -> str | None:
+    return y.dtype.kind if isinstance(y, np.ndarray) else None
+
+
+def _read_label_column(y: Any, n_rows: int) -> Column:
+    column = factorized(_read_target(y, n_rows))
+    if column.kind not in (NUMBERS, TEXT) or _dtype_kind(y) == "S":
+        held = "bytes" if column.kind == TEXT else column.kind
+        raise ValueError(f"Unknown label type: y holds {held}. Convert the labels to strings or integers.")
+    missing = column.by_row(column.missing_values(), True)
+    refuse_rows(missing, np.broadcast_to(np.nan, n_rows), "y has a missing label")
+    values = column.values
+    if values.dtype.kind == "f":
+        if np.isinf(values).any():
+            refuse_rows(column.by_row(np.isinf(values), False), as_numbers(column), "y is infinite")
+        present = column.present_values()
+        if len(fractional := present[present != np.floor(present)]):
+            raise ValueError(
+                f"Unknown label type: continuous. y holds values such as {fractional[0]}, but a classifier "
+                "needs discrete classes. Use a regressor, or convert the labels to strings or integers."
+            )
+    return column
+
+
+def _as_finite_numbers(column: Column, name: str) -> NDArray[np.float64]:
+    if column.kind != NUMBERS:
+        raise ValueError(f"{name} must hold numbers, but holds {column.kind}. Convert it to numbers.")
+    numbers = as_numbers(column).astype(np.float64)
+    refuse_rows(~np.isfinite(numbers), numbers, f"{name} is missing (NaN) or infinite")
+    return numbers
+
+
+def _read_target(y: Any, n_rows: int) -> Column:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    return _read_vector(y, "y", n_rows)
+
+
+def _read_vector(values: Any, name: str, n_rows: int) -> Column:
+    if sparse.issparse(values):
+        raise TypeError(f"{name} is sparse, but must be dense. Pass {name}.toarray().ravel().")
+    column = read_series(values, name)
+    if column is None:
+        if frame := open_frame(values):
+            _require_one_column((frame.n_rows, frame.n_columns), name)
+            column = frame.read(0, name)
+        else:
+            array = as_array(values, name)
+            _require_one_column(array.shape, name)
+            column = read_array(array.ravel(), name)
+    if column.n_rows != n_rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: X has {n_rows} rows, but {name} has {column.n_rows}. "
+            "Give one value for each row."
+        )
+    return column
+
+
+def _require_one_column(shape: tuple[int, ...], name: str) -> None:
+    if name == "y" and shape[1:] == (1,):
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected. Pass y.ravel() or a series instead.",
+            DataConversionWarning,
+            stacklevel=2,
+        )
+    elif len(shape) != 1:
+        raise ValueError(f"{name} should be a 1d array with one value for each row, but has shape {shape}.")
