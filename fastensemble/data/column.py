@@ -65,6 +65,11 @@ class Column(NamedTuple):
         return by_slot.take(self.indices)
 
 
+def with_indices(distinct: Column, indices: NDArray[Any]) -> Column:
+    """A dictionary column straight from a factorisation, in which every slot is in use."""
+    return distinct._replace(indices=indices, slots=np.arange(len(distinct.values)))
+
+
 def dictionary_column(
     indices: NDArray[Any], n_slots: int, read_slots: Callable[[NDArray[np.intp]], Column]
 ) -> Column:
@@ -82,12 +87,9 @@ def factorized(column: Column) -> Column:
     present = column.present_values()
     if len(present) == 0:
         return column
-    distinct, indices = _count_small_integers(present) or _sort_numbers(present)
-    if len(present) < column.n_rows:
-        all_indices = np.full(column.n_rows, -1)
-        all_indices[~column.missing_values()] = indices
-        indices = all_indices
-    return dictionary_column(indices, len(distinct), lambda slots: Column(NUMBERS, distinct[slots]))
+    distinct, indices = _count_small_integers(present) or factorize_by_sorting(present)
+    dictionary = dictionary_column(indices, len(distinct), lambda slots: Column(NUMBERS, distinct[slots]))
+    return with_gaps(dictionary, column.missing_values())
 
 
 def _count_small_integers(numbers: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]] | None:
@@ -101,9 +103,10 @@ def _count_small_integers(numbers: NDArray[Any]) -> tuple[NDArray[Any], NDArray[
     return np.arange(int(low), int(high) + 1).astype(numbers.dtype), integers
 
 
-def _sort_numbers(numbers: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    distinct = np.unique(numbers)
-    return distinct, np.searchsorted(distinct, numbers)
+def factorize_by_sorting(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Faster than `return_inverse`, which sorts the positions of all the values."""
+    distinct = np.unique(values)
+    return distinct, np.searchsorted(distinct, values)
 
 
 def exceeds_float_precision(numbers: NDArray[Any]) -> bool:
@@ -112,3 +115,19 @@ def exceeds_float_precision(numbers: NDArray[Any]) -> bool:
         return False
     low, high = np.fmin.reduce(numbers, axis=None), np.fmax.reduce(numbers, axis=None)
     return max(-float(low), float(high)) >= LARGEST_EXACT_INTEGER
+
+
+def with_gaps(column: Column, gaps: NDArray[np.bool_]) -> Column:
+    """Put missing rows back between the rows of a column that was read without them."""
+    if not gaps.any():
+        return column
+
+    def spread(present: NDArray[Any], fill: Any) -> NDArray[Any]:
+        full = np.full(len(gaps), fill, dtype=present.dtype)
+        full[~gaps] = present
+        return full
+
+    if column.indices is not None:
+        return column._replace(indices=spread(column.indices, -1))
+    fraction = None if column.fraction is None else spread(column.fraction, 0)
+    return Column(column.kind, spread(column.values, 0), spread(column.missing_values(), True), fraction)

@@ -130,9 +130,9 @@ def look_up(column: Column, codes: dict[Any, int], default: int) -> NDArray[np.i
 
 def as_numbers(column: Column, origin: int = 0) -> NDArray[Any]:
     """One number per row with NaN for missing: the column's own array whenever that will do."""
-    if column.indices is None and column.fraction is None and not origin:
-        if column.missing is None or not column.missing.any():
-            return kernel_ready(column.values)
+    is_complete = column.missing is None or not column.missing.any()
+    if is_complete and column.indices is None and column.fraction is None and not origin:
+        return kernel_ready(column.values)
     return column.by_row(_as_floats(column, origin), np.nan)
 
 

@@ -21,6 +21,7 @@ from fastensemble.data.column import (
     Column,
     dictionary_column,
     exceeds_float_precision,
+    with_indices,
 )
 from fastensemble.data.numpy_columns import read_array, read_list, read_times
 
@@ -51,7 +52,7 @@ def _read_pandas_numpy(values: Any, subject: str) -> Column:
     pd = get_pandas()
     if values.dtype == object and len(values) > SHORT_COLUMN and pd.api.types.infer_dtype(values) == "string":
         indices, distinct = pd.factorize(values)
-        return read_array(distinct, subject)._replace(indices=indices, slots=np.arange(len(distinct)))
+        return with_indices(read_array(distinct, subject), indices)
     return read_array(values, subject)
 
 
@@ -73,19 +74,23 @@ def read_arrow(array: Any, subject: str) -> Column:
     if isinstance(array, pa.Array):
         array = pa.chunked_array([array])
     if _is_arrow_text(array.type) and len(array) > SHORT_COLUMN:
-        array = array.dictionary_encode()
-    elif not pa.types.is_dictionary(array.type):
+        indices, dictionary = _split_arrow_dictionary(array.dictionary_encode())
+        return with_indices(_read_arrow_values(dictionary, subject), indices)
+    if not pa.types.is_dictionary(array.type):
         return _read_arrow_values(array, subject)
-    if array.num_chunks > 1:
-        # The chunks' dictionaries together may outgrow a narrow index type.
-        array = array.cast(pa.dictionary(pa.int32(), array.type.value_type))
-    array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-    indices = array.indices.cast(pa.int32())
-    indices = indices.fill_null(-1) if indices.null_count else indices
-    dictionary = pa.chunked_array([array.dictionary])
+    indices, dictionary = _split_arrow_dictionary(array)
     return dictionary_column(
-        indices.to_numpy(), len(dictionary), lambda slots: _read_arrow_slots(dictionary, slots, subject)
+        indices, len(dictionary), lambda slots: _read_arrow_slots(dictionary, slots, subject)
     )
+
+
+def _split_arrow_dictionary(array: Any) -> tuple[Any, Any]:
+    pa = get_pyarrow()
+    # The chunks' dictionaries together may outgrow a narrow index type, and an unsigned one has no -1.
+    array = array.cast(pa.dictionary(pa.int32(), array.type.value_type))
+    array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    indices = array.indices.fill_null(-1) if array.indices.null_count else array.indices
+    return indices.to_numpy(), pa.chunked_array([array.dictionary])
 
 
 def _is_arrow_text(dtype: Any) -> bool:

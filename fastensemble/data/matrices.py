@@ -8,7 +8,7 @@ from scipy import sparse
 
 from fastensemble.data.column import LARGEST_EXACT_INTEGER, exceeds_float_precision
 
-KERNEL_DTYPES = frozenset(map(np.dtype, "i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()))
+KERNEL_DTYPES = frozenset(map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
 _CELLS_PER_SCAN = 2**20
 
 

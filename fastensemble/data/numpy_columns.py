@@ -2,7 +2,9 @@
 
 import datetime as dt
 import numbers
+import operator
 from decimal import Decimal
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -13,11 +15,15 @@ from fastensemble.data.column import (
     DURATIONS,
     NOTHING,
     NUMBERS,
+    SHORT_COLUMN,
     TEXT,
     TIMES_OF_DAY,
     ZONED_DATETIMES,
     Column,
     exceeds_float_precision,
+    factorize_by_sorting,
+    with_gaps,
+    with_indices,
 )
 
 _TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9, "ps": 10**12, "fs": 10**15, "as": 10**18}
@@ -45,6 +51,9 @@ def read_array(values: NDArray[Any], subject: str) -> Column:
             return read_times(values, DATETIMES)
         case "m":
             return read_times(values, DURATIONS)
+        case "U" if len(values) > SHORT_COLUMN:
+            distinct, indices = factorize_by_sorting(values)
+            return with_indices(Column(TEXT, distinct.astype(object)), indices)
         case "U":
             return Column(TEXT, values.astype(object))
         case "S":
@@ -78,9 +87,14 @@ def read_objects(values: NDArray[Any], subject: str) -> Column:
     if types == {str}:
         return Column(TEXT, values)
     kinds = {type_: _kind_of(type_, values, subject) for type_ in types}
+    if str in types:
+        # The usual case of strings with gaps, without a Python step for each row.
+        is_other = ~np.fromiter(map(operator.is_, map(type, values), repeat(str)), bool, len(values))
+        if all(_is_missing(value, kinds) for value in values[is_other]):
+            return Column(TEXT, values, is_other)
     if all(issubclass(type_, float | int) for type_ in types):
         return Column(NUMBERS, values.astype(np.float64)) if types == {float} else _read_numbers(values)
-    missing = np.array([kinds[type(value)] == NOTHING or value != value for value in values], dtype=bool)
+    missing = np.array([_is_missing(value, kinds) for value in values], dtype=bool)
     present = values[~missing]
     if len(present) == 0:
         return Column(NUMBERS, np.full(len(values), np.nan))
@@ -92,7 +106,7 @@ def read_objects(values: NDArray[Any], subject: str) -> Column:
         column = _read_numbers(present)
     else:
         column = _read_time_objects(present, kind, subject)
-    return _with_gaps(column, missing)
+    return with_gaps(column, missing)
 
 
 def exact_numbers(values: list[Any]) -> NDArray[Any]:
@@ -122,6 +136,10 @@ def _kind_of(type_: type, values: NDArray[Any], subject: str) -> str:
     )
 
 
+def _is_missing(value: Any, kinds: dict[type, str]) -> bool:
+    return kinds[type(value)] == NOTHING or value != value
+
+
 def _only_kind(values: NDArray[Any], kinds: list[str], subject: str) -> str:
     distinct = list(dict.fromkeys(kinds))
     if len(distinct) > 1:
@@ -138,7 +156,7 @@ def _read_numbers(values: NDArray[Any]) -> Column:
     if not exceeds_float_precision(floats) or all(isinstance(value, float) for value in values):
         return Column(NUMBERS, floats)
     missing = np.isnan(floats)
-    return _with_gaps(Column(NUMBERS, exact_numbers(values[~missing].tolist())), missing)
+    return with_gaps(Column(NUMBERS, exact_numbers(values[~missing].tolist())), missing)
 
 
 def _read_time_objects(values: NDArray[Any], kind: str, subject: str) -> Column:
@@ -167,18 +185,4 @@ def _split_time(value: Any) -> tuple[int, float]:
 
 def _read_masked(values: Any, subject: str) -> Column:
     missing = np.ma.getmaskarray(values)
-    return _with_gaps(read_array(np.asarray(values)[~missing], subject), missing)
-
-
-def _with_gaps(column: Column, gaps: NDArray[np.bool_]) -> Column:
-    """Put missing rows back between the rows of a column that was read without them."""
-    if not gaps.any():
-        return column
-
-    def spread(present: NDArray[Any], fill: Any) -> NDArray[Any]:
-        full = np.full(len(gaps), fill, dtype=present.dtype)
-        full[~gaps] = present
-        return full
-
-    fraction = None if column.fraction is None else spread(column.fraction, 0)
-    return Column(column.kind, spread(column.values, 0), spread(column.missing_values(), True), fraction)
+    return with_gaps(read_array(np.asarray(values)[~missing], subject), missing)

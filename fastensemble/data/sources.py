@@ -15,14 +15,14 @@ from fastensemble.data.frame_columns import read_arrow, read_narwhals, read_pand
 from fastensemble.data.matrices import canonical_csr, kernel_ready
 from fastensemble.data.numpy_columns import read_array
 
-Label = str | int
+Label = str | int | tuple["Label", ...]
 
 
 class Source(NamedTuple):
     """A container of columns.
 
     read   : takes a position and the words for that column in errors.
-    labels : a frame's column labels. Those that are neither strings nor integers are turned into strings.
+    labels : a frame's column labels. Any but strings, integers and tuples are turned into strings.
     matrix : numbers that can be used as they are, at the full width of the container, or None.
     loose  : the positions of the columns that `matrix` does not hold.
     """
@@ -100,8 +100,14 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
 
 def _open_columns(n_rows: int, labels: Sequence[Any], read: Callable[[int, str], Column]) -> Source:
     if not set(map(type, labels)) <= {str, int}:
-        labels = [int(label) if isinstance(label, int | np.integer) else str(label) for label in labels]
+        labels = list(map(_plain_label, labels))
     return Source(n_rows, len(labels), read, range(len(labels)), tuple(labels))
+
+
+def _plain_label(label: Any) -> Label:
+    if isinstance(label, tuple):
+        return tuple(map(_plain_label, label))
+    return int(label) if isinstance(label, int | np.integer) else str(label)
 
 
 def _open_array(X: NDArray[Any]) -> Source:

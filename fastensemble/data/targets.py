@@ -80,7 +80,8 @@ def class_factors(
     for label, factor in class_weight.items():
         if label not in positions:
             raise ValueError(
-                f"class_weight has the key {label!r}, which is not a class. Use keys from {list(positions)!r:.200}."
+                f"class_weight has the key {label!r}, which is not a class. "
+                f"Use keys from {list(positions)!r:.200}."
             )
         if not (isinstance(factor, Real) and 0 <= float(factor) < np.inf):
             raise ValueError(
