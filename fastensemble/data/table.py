@@ -41,6 +41,26 @@ class Table:
         values = self.columns[position] if position in self.columns else self.matrix[:, position]
         return values[self._stored(rows)]
 
+    def with_column(self, position: int, values: NDArray[Any]) -> Self:
+        """The table with other values in one of `columns`."""
+        stored = np.zeros(len(self.columns[position]), values.dtype)
+        stored[self._stored(ALL_ROWS)] = values
+        return replace(self, columns=self.columns | {position: stored})
+
+    def sparse_columns(self, positions: NDArray[np.int64], rows: Rows = ALL_ROWS) -> sparse.csc_array:
+        """Some numeric columns, in the order given, as floats."""
+        if self.is_sparse and self.columns.keys().isdisjoint(positions.tolist()):
+            block = sparse.csc_array(self.matrix_rows(rows)[:, positions])
+        else:
+            parts = [
+                self.matrix_rows(rows)[:, [position]]
+                if self.is_sparse and position not in self.columns
+                else self.column(position, rows)[:, None]
+                for position in positions.tolist()
+            ]
+            block = sparse.hstack([sparse.csc_array(part, dtype=np.float64) for part in parts], format="csc")
+        return block if block.dtype == np.float32 else block.astype(np.float64, copy=False)
+
     def matrix_rows(self, rows: Rows = ALL_ROWS) -> Any:
         return self.matrix[self._stored(rows)]
 

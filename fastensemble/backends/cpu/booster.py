@@ -1,0 +1,234 @@
+"""Boosting on the CPU: the buffers of the kernels, and the calls that make up a round."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.backends.arithmetic import Scales
+from fastensemble.backends.cpu.panels import plan_panels
+from fastensemble.backends.interface import NO_LIMIT, BoostingTask
+from fastensemble_kernels.cpu.boosting import state
+from fastensemble_kernels.cpu.boosting.gradients import gradient_task
+from fastensemble_kernels.cpu.boosting.grow import (
+    SHARES_PER_THREAD,
+    ClassTrees,
+    advance_tree,
+    grow_class_tree,
+)
+from fastensemble_kernels.cpu.boosting.histogram import histogram_task
+from fastensemble_kernels.cpu.boosting.leaves import DIGITS, leaf_task, update_scores
+from fastensemble_kernels.cpu.boosting.partition import partition_batch, shuffle_table
+from fastensemble_kernels.cpu.boosting.split import scan_panel
+from fastensemble_kernels.cpu.boosting.words import words_task
+from fastensemble_kernels.cpu.heap import Heap
+from fastensemble_kernels.cpu.team import Team, lead_job, new_team, staffed
+from fastensemble_kernels.layout import MAX_BINS, PANEL_BYTES, PANEL_FEATURES, Bins, GrownNode
+from fastensemble_kernels.structs import Records, allocate
+
+POOL_BYTES = 2**29  # of histograms; beyond it, some are built again instead of kept
+MIN_BLOCK_ROWS = 2048
+GUESS_COST = 3
+PAUSE_AFTER = 10_000_000  # rows of one panel, about a tenth of a second, so that Python can notice Ctrl-C
+SMALL_TREE_CELLS = 8_000_000  # rows times features, up to which the classes of a round grow side by side
+CLASS_TREES_PER_THREAD = 16
+
+
+@contextmanager
+def booster(bins: Bins, task: BoostingTask, n_threads: int) -> Iterator["CpuBooster"]:
+    team = new_team(n_threads)
+    instance = CpuBooster(bins, task, team)
+    with staffed(team):
+        yield instance
+
+
+class CpuBooster:
+    def __init__(self, bins: Bins, task: BoostingTask, team: Team) -> None:
+        self.team, self.n_outputs, scales = team, task.loss.n_outputs, Scales.of(task)
+        self.gradient_task = gradient_task(task.loss.kernel).address
+        self.rows = _rows(bins, task, scales, team.size)
+        rules, panels = _rules(task, scales), plan_panels(bins)
+        is_small = bins.n_rows * bins.n_features <= SMALL_TREE_CELLS
+        self.class_trees = None
+        if is_small and self.n_outputs > max(team.size, 2):
+            growers = [
+                new_grower(new_team(1), bins, panels, self.rows, rules, task, team.size)
+                for _ in range(team.size)
+            ]
+            capacity, at_once = (
+                len(growers[0].tree.memory),
+                min(CLASS_TREES_PER_THREAD * team.size, self.n_outputs),
+            )
+            for grower in growers:
+                grower.pause_after = 2**62
+            self.class_trees = ClassTrees(
+                growers=Records.of(growers),
+                advance_tree=advance_tree.address,
+                capacity=capacity,
+                trees=Records(GrownNode, capacity * at_once),
+                sizes=np.zeros(at_once, np.int64),
+            )
+        else:
+            self.grower = new_grower(team, bins, panels, self.rows, rules, task)
+
+    def evaluate(self, parameter: float) -> tuple[float, float]:
+        rows = self.rows
+        rows.parameter = parameter
+        lead_job(self.team, self.gradient_task, rows.address, len(rows.block_loss))
+        training, validation = (sum(losses) / rows.loss_scale for losses in rows.block_loss.T.tolist())
+        return training, validation
+
+    def grow_round(self, key: int) -> list[NDArray[Any]]:
+        if self.class_trees is not None:
+            return self._grow_side_by_side(self.class_trees, key)
+        grower, trees = self.grower, []
+        grower.round_key = key
+        for output in range(self.n_outputs):
+            grower.output = output
+            while not advance_tree(grower):
+                pass
+            trees.append(grower.tree.memory[: 2 * grower.n_splits + 1].copy())
+        return trees
+
+    def residuals(self, rows: NDArray[np.intp]) -> NDArray[np.float32]:
+        return self.rows.target[rows] - self.rows.scores[0, rows]
+
+    def _grow_side_by_side(self, job: ClassTrees, key: int) -> list[NDArray[Any]]:
+        job.round_key, trees = key, []
+        places = job.trees.memory.reshape(len(job.sizes), -1)
+        for first in range(0, self.n_outputs, len(places)):
+            job.first_output, count = first, min(len(places), self.n_outputs - first)
+            lead_job(self.team, grow_class_tree.address, job.address, count)
+            trees += [
+                nodes[:size].copy() for nodes, size in zip(places, job.sizes[:count].tolist(), strict=False)
+            ]
+        return trees
+
+
+def _rows(bins: Bins, task: BoostingTask, scales: Scales, n_threads: int) -> state.Rows:
+    n_rows, stride, n_outputs = bins.n_rows, bins.stride, task.loss.n_outputs
+    shares = min(n_threads, -(-n_rows // MIN_BLOCK_ROWS))
+    n_blocks = -(-n_rows // (state.MAX_BLOCK_ROWS * shares)) * shares
+    block_rows = -(-n_rows // (n_blocks * 64)) * 64
+    n_blocks = -(-n_rows // block_rows)
+
+    def padded(values: NDArray[Any], dtype: Any, *runs: int) -> NDArray[Any]:
+        out = allocate((*runs, stride), dtype)
+        out[..., :n_rows] = values
+        return out
+
+    role = padded(task.is_validation, np.uint8)
+    role[n_rows:] = state.PADDING
+    return state.Rows(
+        n_rows=n_rows,
+        stride=stride,
+        n_outputs=n_outputs,
+        block_rows=block_rows,
+        n_blocks=n_blocks,
+        role=role,
+        target=padded(task.target, np.float32),
+        weight=None if task.weights is None else padded(task.weights, np.float32),
+        scores=padded(task.scores, np.float32, n_outputs),
+        gradients=allocate((n_outputs, stride), np.float32),
+        hessians=allocate((n_outputs, stride), np.float32),
+        reported_delta=task.reported_delta,
+        loss_scale=scales.loss_scale,
+        block_loss=allocate((n_blocks, 2), np.int64),
+        block_peak=allocate((n_outputs, n_blocks, 2), np.float32),
+    )
+
+
+def _rules(task: BoostingTask, scales: Scales) -> state.Rules:
+    limits, loss, n_words = task.limits, task.loss, 1 + task.wide
+    most_leaves = min(
+        2 ** min(limits.max_depth, 31), max(len(task.target) // limits.min_leaf_rows, 1), NO_LIMIT
+    )
+    measures = loss.searches_leaves or task.weights is not None
+    return state.Rules(
+        max_leaves=min(limits.max_leaves, most_leaves),
+        max_depth=limits.max_depth,
+        min_split_rows=max(limits.min_split_rows, 2 * limits.min_leaf_rows),
+        min_leaf_rows=limits.min_leaf_rows,
+        min_hessian=loss.min_hessian,
+        max_features=limits.max_features,
+        l2=task.l2,
+        learning_rate=task.learning_rate,
+        max_step=loss.max_step,
+        subsample=task.subsample,
+        word_bits=scales.word_bits,
+        total_row_bits=scales.total_row_bits,
+        weight_scale=scales.weight_scale,
+        guess_cost=GUESS_COST if limits.max_leaves < most_leaves else 0,
+        make_words=words_task(n_words).address,
+        partition=partition_batch.address,
+        build_histogram=histogram_task(n_words).address,
+        scan_panel=scan_panel.address,
+        measure_leaf=leaf_task(loss.kernel if loss.searches_leaves else "").address if measures else 0,
+        update_scores=update_scores.address,
+    )
+
+
+def new_grower(
+    team: Team,
+    bins: Bins,
+    panels: state.Panels,
+    rows: state.Rows,
+    rules: state.Rules,
+    task: BoostingTask,
+    n_growers: int = 1,
+) -> state.Grower:
+    n_words, n_panels, n_blocks = 1 + task.wide, panels.count, rows.n_blocks
+    histogram_cells = state.SUMS * max(int(panels.first_cell[-1]), 1)
+    affordable = POOL_BYTES // (8 * histogram_cells * n_growers)
+    width = max(min(team.size if team.size <= 2 else 2 * team.size, affordable // 4), 1)
+    n_nodes = 3 * rules.max_leaves + 2 * width
+    pool_size = max(min(n_nodes // 2 + 2 * width, affordable), 2 * width)
+    n_partials = SHARES_PER_THREAD * team.size
+    n_residuals = rows.n_rows if task.loss.searches_leaves else 0
+    return state.Grower(
+        team=team,
+        bins=bins,
+        panels=panels,
+        rows=rows,
+        rules=rules,
+        scratch=Records.of([_scratch(panels, n_words) for _ in range(team.size)]),
+        shuffles=shuffle_table(),
+        pause_after=PAUSE_AFTER * team.size,
+        words=allocate(n_words * rows.stride, np.int64),
+        order=allocate(rows.stride, np.uint16),
+        spans=allocate((n_nodes, n_blocks, 2), np.int32),
+        block_sums=allocate((n_blocks, state.SUMS), np.int64),
+        residuals=allocate(n_residuals, np.uint32),
+        residual_weights=allocate(n_residuals, np.int64),
+        nodes=Records(state.Node, n_nodes),
+        frontier=Heap(items=allocate(n_nodes, np.int64)),
+        waiting=Heap(items=allocate(n_nodes, np.int64)),
+        width=width,
+        batch=allocate(width, np.int64),
+        builds=Records(state.Build, 2 * width),
+        shares=Records(state.Share, 2 * width * n_panels + n_partials),
+        arrived=allocate((2 * width, n_panels), np.int64),
+        found=Records(state.Split, 4 * width * n_panels),
+        partials=allocate((n_partials, state.SUMS * panels.max_cells), np.float64),
+        pool=allocate((pool_size, histogram_cells), np.float64),
+        pool_size=pool_size,
+        free=allocate(pool_size, np.int64),
+        tree=Records(GrownNode, 2 * rules.max_leaves),
+        node_at=allocate(2 * rules.max_leaves, np.int64),
+    )
+
+
+def _scratch(panels: state.Panels, n_words: int) -> state.Scratch:
+    tally_cells = max(PANEL_FEATURES * MAX_BINS, panels.max_cells)
+    return state.Scratch(
+        tally=allocate(n_words * tally_cells, np.int64),
+        drained=allocate(tally_cells // state.LANES, np.uint8),
+        near_bins=allocate((state.CHUNK_ROWS, PANEL_BYTES), np.uint8),
+        near_words=allocate(n_words * state.CHUNK_ROWS, np.int64),
+        spare_rows=allocate(state.MAX_BLOCK_ROWS, np.uint16),
+        column=allocate(state.MAX_BLOCK_ROWS, np.uint8),
+        gains=allocate(MAX_BINS, np.float32),
+        digit_weights=allocate(DIGITS, np.int64),
+    )

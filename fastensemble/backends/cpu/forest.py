@@ -1,0 +1,109 @@
+"""Deep trees on the CPU: each thread grows whole trees in buffers of its own."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.backends.interface import NO_LIMIT, ForestTask, TreeOrder
+from fastensemble.model.trees import Trees
+from fastensemble_kernels.cpu.forest import state
+from fastensemble_kernels.cpu.forest.criteria import criterion_kernel
+from fastensemble_kernels.cpu.forest.grow import draw_bootstrap, grow_tree
+from fastensemble_kernels.cpu.forest.sums import TINY
+from fastensemble_kernels.cpu.heap import Heap
+from fastensemble_kernels.layout import MAX_BINS, NODE_FIELDS, Bins, NodeArrays
+from fastensemble_kernels.structs import Records, allocate
+
+
+def draws_of(order: TreeOrder, n_rows: int) -> NDArray[np.int32]:
+    """How often each row is in a tree's sample."""
+    if order.n_draws == 0:
+        return np.ones(n_rows, np.int32)
+    draws = np.zeros(n_rows, np.int32)
+    draw_bootstrap(order.bag_key, order.n_draws, n_rows, draws)
+    return draws
+
+
+def grow_forest(bins: Bins, task: ForestTask, orders: Sequence[TreeOrder], n_threads: int) -> Iterator[Trees]:
+    """The trees, in order. Closing the iterator stops the threads."""
+    rules, own = _rules(task), threading.local()
+    grow_tree.address  # noqa: B018  (compiled here, where Ctrl-C can interrupt it)
+    pure_classes = np.eye(task.n_classes, max(task.n_classes, 1))
+
+    def grow(order: TreeOrder) -> Trees:
+        if not hasattr(own, "grower"):
+            own.grower = _grower(bins, rules)
+        grower, draws = own.grower, draws_of(order, bins.n_rows)
+        loads = task.loads_for(draws)
+        grower.weight_unit, grower.gain_unit = loads.weight_unit, loads.gain_unit
+        grower.value_unit, grower.value_centre = loads.value_unit, loads.value_centre
+        grow_tree(grower, order.key, draws, loads.by_row)
+        n_nodes = grower.n_nodes
+        return Trees(
+            start=np.array([0, n_nodes]),
+            output=np.zeros(1, np.int32),
+            values=np.concatenate([pure_classes, grower.values[: grower.n_values]]),
+            n_shared=task.n_classes,
+            **{name: getattr(grower.nodes, name)[:n_nodes].copy() for name in NODE_FIELDS},
+        )
+
+    with ThreadPoolExecutor(n_threads, "fastensemble") as pool:
+        try:
+            yield from pool.map(grow, orders)
+        finally:
+            rules.stop[0] = 1
+
+
+def _rules(task: ForestTask) -> state.Rules:
+    limits, many_classes, takes_median = task.limits, task.n_classes > 2, task.criterion == "absolute_error"
+    return state.Rules(
+        max_leaves=limits.max_leaves if limits.max_leaves < NO_LIMIT else 0,
+        max_depth=limits.max_depth,
+        min_split_rows=max(limits.min_split_rows, 2 * limits.min_leaf_rows),
+        min_leaf_rows=limits.min_leaf_rows,
+        max_features=limits.max_features,
+        n_classes=task.n_classes,
+        class_lanes=-(-task.n_classes // state.LANES) * state.LANES if many_classes else 0,
+        takes_median=takes_median,
+        find_split=criterion_kernel(task.criterion, many_classes).address,
+        target=None if task.n_classes else task.target,
+        row_order=np.argsort(task.target, kind="stable").astype(np.int32) if takes_median else None,
+        stop=allocate(1, np.int64),
+    )
+
+
+def _grower(bins: Bins, rules: state.Rules) -> state.Grower:
+    """Buffers are sized for the worst tree; the system backs only the pages that a tree touches."""
+    n_rows, capacity, lanes = bins.n_rows, bins.stride, max(rules.class_lanes, state.LOAD)
+    n_leaves = min(
+        max(n_rows // rules.min_leaf_rows, 1), 2 ** min(rules.max_depth, 31), rules.max_leaves or NO_LIMIT
+    )
+    n_medians = n_rows + 1 if rules.takes_median else 0
+    return state.Grower(
+        bins=bins,
+        rules=rules,
+        capacity=capacity,
+        rows=allocate(2 * capacity + TINY, np.int32),
+        loads=allocate((2 * capacity + 1, state.LOAD), np.float64),
+        pending=Records(state.Node, 2 * n_leaves),
+        queue=Heap(items=allocate(n_leaves, np.int64)),
+        column_order=np.arange(bins.n_columns, dtype=np.int32),
+        swapped=allocate(bins.n_columns, np.int32),
+        visited=allocate(bins.n_features, np.int32),
+        node_bins=allocate(capacity, np.uint8),
+        position=allocate(n_rows if bins.n_dense < bins.n_features else 0, np.int32),
+        offsets=allocate(2 * TINY, np.int64),
+        cells=allocate((MAX_BINS, lanes), np.float64),
+        seen=allocate(MAX_BINS, np.uint8),
+        counts=allocate(MAX_BINS, np.int32),
+        occupied=allocate(MAX_BINS, np.int32),
+        left_sums=allocate(max(state.LOAD * MAX_BINS, lanes), np.float64),
+        class_totals=allocate(lanes, np.float64),
+        by_bin=allocate(n_medians, np.int32),
+        partial_sums=allocate((2 * n_medians, state.LOAD), np.float64),
+        nodes=NodeArrays(**{name: allocate(2 * n_leaves, dtype) for name, dtype in NODE_FIELDS.items()}),
+        values=allocate((n_leaves, max(rules.n_classes, 1)), np.float64),
+    )

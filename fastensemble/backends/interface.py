@@ -1,0 +1,98 @@
+"""What estimators ask of a back end."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.data.features import Features
+from fastensemble.data.table import Table
+from fastensemble.losses import Loss
+from fastensemble.model.trees import Trees
+
+NO_LIMIT = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class TreeLimits:
+    max_leaves: int
+    max_depth: int
+    min_split_rows: int
+    min_leaf_rows: int
+    max_features: int
+
+
+@dataclass(frozen=True)
+class BoostingTask:
+    """Everything is by row of the bins, and in the scaled units of the kernels.
+
+    is_validation : rows that are scored and never trained on.
+    scores        : (outputs, rows) to start from, or (outputs, 1).
+    wide          : whether gradients need more bits than a packed word has.
+    """
+
+    loss: Loss
+    target: NDArray[np.float32]
+    weights: NDArray[np.float32] | None
+    is_validation: NDArray[np.bool_]
+    scores: NDArray[np.float32]
+    limits: TreeLimits
+    learning_rate: float
+    l2: float
+    subsample: float
+    wide: bool
+    reported_delta: float = 0.0
+
+
+class Booster(Protocol):
+    def evaluate(self, parameter: float) -> tuple[float, float]:
+        """Take the gradients at the present scores. Returns the summed training and validation losses."""
+
+    def grow_round(self, key: int) -> list[NDArray[Any]]:
+        """Grow a tree for each output and add it to the scores. A tree is an array of `GrownNode.dtype`."""
+
+    def residuals(self, rows: NDArray[np.intp]) -> NDArray[np.float32]: ...
+
+
+@dataclass(frozen=True)
+class Loads:
+    """Each row's weight and value as integers (see `fastensemble_kernels.cpu.forest.state`), with their units."""
+
+    by_row: NDArray[np.float64]
+    weight_unit: float
+    value_unit: float
+    value_centre: float
+    gain_unit: float
+
+
+@dataclass(frozen=True)
+class TreeOrder:
+    """One deep tree to grow. Without a bootstrap, `n_draws` is 0."""
+
+    key: int
+    bag_key: int
+    n_draws: int
+
+
+@dataclass(frozen=True)
+class ForestTask:
+    """`target` holds class numbers if `n_classes` is not 0. `loads_for` maps a tree's draws to its loads."""
+
+    criterion: str
+    target: NDArray[Any]
+    n_classes: int
+    loads_for: Callable[[NDArray[np.int32]], Loads]
+    limits: TreeLimits
+
+
+class Backend(Protocol):
+    def bin_tables(self, features: Features, tables: Sequence[Table], n_threads: int) -> Any: ...
+
+    def booster(self, bins: Any, task: BoostingTask, n_threads: int) -> AbstractContextManager[Booster]: ...
+
+    def grow_forest(
+        self, bins: Any, task: ForestTask, orders: Sequence[TreeOrder], n_threads: int
+    ) -> Iterator[Trees]: ...

@@ -1,0 +1,195 @@
+"""What all the estimators that grow trees on binned tables have in common."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
+from tqdm.auto import tqdm
+
+from fastensemble.backends.interface import NO_LIMIT, TreeLimits
+from fastensemble.data.schema import read_training_table
+from fastensemble.data.table import Table
+from fastensemble.data.targets import class_factors, encode_labels, read_labels, read_numbers, read_weights
+from fastensemble.data.training import Examples, TrainingSet
+from fastensemble.model.ensemble import TreeEnsemble
+from fastensemble.model.predictor import FEW_ROWS
+from fastensemble.parameters import (
+    BOOLEAN,
+    CHECKED_LATER,
+    FRACTION,
+    N_JOBS,
+    NONE,
+    RANDOM_STATE,
+    check_parameters,
+    count_of_columns,
+    count_of_rows,
+    integer,
+    one_of,
+    parameter,
+)
+from fastensemble.randomness import seed_from
+from fastensemble.threads import thread_count
+from fastensemble_kernels.cpu.links import IDENTITY
+
+Fitted = dict[str, Any]
+SHARED_PARAMETERS = """\
+    max_depth : int or None, default=None
+        The most splits between a tree's root and a leaf.
+    min_samples_split : int or float, default=2
+        The fewest rows that a node needs to be split. A float is a fraction of the training rows.
+    max_bins : int, default=255
+        The most distinct ranges of values that a column is cut into, up to 65,535.
+    categorical_features : "from_dtype", None, or a list of names, positions or booleans, default="from_dtype"
+        Columns to treat as categories besides the text, category and enum columns, which always are.
+    warm_start : bool, default=False
+        Keep the fitted trees, and add more until there are `n_estimators`.
+    n_jobs : int or None, default=None
+        Threads for fitting and predicting. None and -1 mean every core that the process may use, and -2 one
+        fewer. The model does not depend on it.
+    random_state : int, NumPy generator or None, default=None
+        Seeds all sampling, rounding and tie-breaking. One integer gives one model, bit for bit.
+    device : "cpu", default="cpu"
+        Where the trees are grown.
+    verbose : bool or int, default=0
+        Show a progress bar."""
+
+
+@dataclass(repr=False, eq=False)
+class TreeEstimator(BaseEstimator):
+    """A fit builds all its attributes aside and adopts them last, so a failure changes nothing."""
+
+    max_depth: int | None = parameter(None, integer(1) | NONE)
+    min_samples_split: float = parameter(2, integer(2) | FRACTION)
+    max_bins: int = parameter(255, integer(2, 65_535))
+    categorical_features: Any = parameter("from_dtype", CHECKED_LATER)
+    warm_start: bool = parameter(False, BOOLEAN)
+    n_jobs: int | None = parameter(None, N_JOBS)
+    random_state: Any = parameter(None, RANDOM_STATE)
+    device: str = parameter("cpu", one_of("cpu", "cuda"))
+    verbose: int = parameter(0, BOOLEAN | integer(0))
+
+    _link = IDENTITY  # from the sum of the trees to the prediction
+
+    @property
+    def feature_importances_(self) -> NDArray[np.float64]:
+        """Each column's share of the total gain of the splits."""
+        gains = self._model().gain_by_column()
+        return gains / (gains.sum() or 1.0)
+
+    def apply(self, X: Any) -> NDArray[np.int32]:
+        """The leaf that each row reaches in each tree, as (rows, trees)."""
+        return self._model().predictor.leaves(self._read(X), thread_count(self.n_jobs))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, which `fastensemble.load` reads without running any code."""
+        from fastensemble.storage import save  # storage knows every estimator
+
+        self._model()
+        save(self, path)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "model_" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _model(self) -> TreeEnsemble:
+        try:
+            return self.model_
+        except AttributeError:
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call 'fit' first.") from None
+
+    def _read(self, X: Any) -> Table:
+        return self._model().schema.read(X, type(self).__name__)
+
+    def _predict(self, X: Any, link: int) -> NDArray[np.float64]:
+        model = self._model()
+        if type(X) is np.ndarray and X.ndim == 2 and 0 < len(X) <= FEW_ROWS:
+            is_ready = X.shape[1] == model.schema.n_columns and model.schema.is_plain
+            if is_ready and (out := model.predictor.predict_few(X, link)) is not None:
+                return out
+        return model.predictor.predict(self._read(X), link, thread_count(self.n_jobs))
+
+    def _staged(self, X: Any, link: int, stage_ends: NDArray[np.int64]) -> Iterator[NDArray[np.float64]]:
+        return self._model().predictor.staged(
+            self._read(X), link, stage_ends.tolist(), thread_count(self.n_jobs)
+        )
+
+    def _earlier_model(self) -> TreeEnsemble | None:
+        return vars(self).get("model_") if self.warm_start else None
+
+    def _read_training_set(self, X: Any, y: Any, sample_weight: Any, class_weight: Any = None) -> TrainingSet:
+        check_parameters(self)
+        earlier, classes, factors = self._earlier_model(), None, None
+        if earlier is None:
+            schema, table = read_training_table(X, self.categorical_features)
+        else:
+            schema = earlier.schema.extended(X, type(self).__name__)
+            table = schema.read(X, type(self).__name__)
+        if not is_classifier(self):
+            target: NDArray[Any] = read_numbers(y, table.n_rows)
+        elif earlier is None:
+            classes, target = read_labels(y, table.n_rows)
+        else:
+            classes, target = self.classes_, encode_labels(y, self.classes_, table.n_rows)
+        weights = read_weights(sample_weight, table.n_rows)
+        if classes is not None and class_weight is not None:
+            factors = class_factors(class_weight, classes, target, weights)
+        examples = weighted_examples(table, target, weights, factors)
+        seed = seed_from(self.random_state) if earlier is None else self._seed
+        return TrainingSet(schema, examples, examples.present(), classes, factors, seed)
+
+    def _tree_limits(
+        self, data: TrainingSet, max_leaves: int | None, min_leaf_rows: float, max_features: Any
+    ) -> TreeLimits:
+        n_rows = len(data.examples)
+        return TreeLimits(
+            max_leaves=int(max_leaves or NO_LIMIT),
+            max_depth=int(self.max_depth or NO_LIMIT),
+            min_split_rows=count_of_rows(self.min_samples_split, n_rows),
+            min_leaf_rows=count_of_rows(min_leaf_rows, n_rows),
+            max_features=count_of_columns(max_features, data.schema.n_columns),
+        )
+
+    def _progress(self, total: int, unit: str) -> Any:
+        return tqdm(total=total, unit=unit, desc=type(self).__name__) if self.verbose else _Silence()
+
+    def _adopt(self, data: TrainingSet, fitted: Fitted) -> None:
+        fitted = fitted | {"n_features_in_": data.schema.n_columns, "_seed": data.seed}
+        if data.schema.names is not None:
+            fitted["feature_names_in_"] = np.array(data.schema.names, dtype=object)
+        if data.classes is not None:
+            fitted |= {"classes_": data.classes, "n_classes_": data.n_classes}
+        self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")} | fitted
+
+
+class _Silence:
+    """Stands in for a progress bar; even a disabled one starts a monitoring thread."""
+
+    def __enter__(self) -> "_Silence":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def update(self) -> None:
+        pass
+
+
+def weighted_examples(
+    table: Table,
+    target: NDArray[Any],
+    weights: NDArray[np.float64] | None,
+    factors: NDArray[np.float64] | None,
+) -> Examples:
+    if factors is None:
+        return Examples(table, target, weights, weights)
+    return Examples(table, target, factors[target] * (1.0 if weights is None else weights), weights)

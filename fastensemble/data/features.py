@@ -1,0 +1,125 @@
+"""The features of a model: how each byte that its trees read comes from a column of the user's table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.data.categories import Responses, encode_levels
+from fastensemble.data.edges import find_edges
+from fastensemble.data.schema import Schema
+from fastensemble.data.table import Table
+from fastensemble.randomness import key_for
+from fastensemble_kernels.layout import MAX_BINS
+
+MAX_EDGES = MAX_BINS - 2  # of one feature; a column with more becomes several features
+_NO_EDGES, _NO_LEVELS = np.empty(0), np.empty(0, np.uint8)
+
+
+def starts_of(lengths: Any) -> NDArray[np.int64]:
+    """Where each of several runs starts when they are laid end to end, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]).astype(np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """A numeric feature has edges: a value's bin is 1 plus the number of edges below it.
+
+    A categorical feature has the bin of each code instead. Codes past the end of its table are missing.
+    """
+
+    column: NDArray[np.int64]
+    edge_start: NDArray[np.int64]
+    edges: NDArray[np.float64]
+    level_start: NDArray[np.int64]
+    level_bins: NDArray[np.uint8]
+
+    @classmethod
+    def of(cls, features: Sequence[tuple[int, NDArray[np.float64], NDArray[np.uint8]]]) -> Self:
+        """From (column, edges, bins of the codes) for each feature."""
+        edges, levels = [feature[1] for feature in features], [feature[2] for feature in features]
+        return cls(
+            np.array([feature[0] for feature in features], np.int64),
+            starts_of([len(run) for run in edges]),
+            np.concatenate([_NO_EDGES, *edges]),
+            starts_of([len(run) for run in levels]),
+            np.concatenate([_NO_LEVELS, *levels]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+    def __getitem__(self, feature: int) -> tuple[int, NDArray[np.float64], NDArray[np.uint8]]:
+        return (
+            int(self.column[feature]),
+            self.edges[self.edge_start[feature] : self.edge_start[feature + 1]],
+            self.level_bins[self.level_start[feature] : self.level_start[feature + 1]],
+        )
+
+    @property
+    def is_categorical(self) -> NDArray[np.bool_]:
+        return np.diff(self.level_start) > 0
+
+    @property
+    def n_bins(self) -> NDArray[np.int64]:
+        """With the missing bin."""
+        counts = np.diff(self.edge_start) + 2
+        for feature in np.flatnonzero(self.is_categorical):
+            counts[feature] = int(self[feature][2].max()) + 1
+        return counts
+
+    def followed_by(self, other: Self) -> Self:
+        return self.of([features[index] for features in (self, other) for index in range(len(features))])
+
+    def ends_with(self, other: Self) -> bool:
+        start = len(self) - len(other)
+        tail = self.of([self[index] for index in range(max(start, 0), len(self))])
+        return all(
+            np.array_equal(getattr(tail, field.name), getattr(other, field.name)) for field in fields(self)
+        )
+
+
+@dataclass(frozen=True)
+class TrainingView:
+    """The training rows as the trees see them: a categorical code also tells its row's fold."""
+
+    features: Features
+    table: Table
+
+
+def learn_features(
+    schema: Schema, table: Table, responses: Responses, max_bins: int, n_threads: int
+) -> tuple[Features, TrainingView]:
+    """The features for new rows, in the order of their columns, and the same for the training rows."""
+    level_counts = schema.level_counts
+    numeric = [position for position in range(table.n_columns) if position not in level_counts]
+    edges = dict(
+        zip(
+            numeric,
+            find_edges(table, numeric, max_bins, key_for(responses.seed, "edges"), n_threads),
+            strict=True,
+        )
+    )
+    for_new_rows, for_training = [], []
+    for position in range(table.n_columns):
+        if position in level_counts:
+            codes = table.column(position)
+            tables = encode_levels(codes, level_counts[position], responses, max_bins)
+            for_new_rows += [(position, _NO_EDGES, by_fold[0]) for by_fold in tables]
+            if any((by_fold != by_fold[0]).any() for by_fold in tables):
+                for_training += [(position, _NO_EDGES, by_fold.ravel()) for by_fold in tables]
+                table = table.with_column(
+                    position, responses.folds * np.int32(level_counts[position] + 1) + codes
+                )
+            else:
+                for_training += [(position, _NO_EDGES, by_fold[0]) for by_fold in tables]
+        elif (cuts := edges[position]) is not None:
+            stretches = [
+                (position, cuts[at : at + MAX_EDGES], _NO_LEVELS)
+                for at in range(0, len(cuts) or 1, MAX_EDGES)
+            ]
+            for_new_rows += stretches
+            for_training += stretches
+    return Features.of(for_new_rows), TrainingView(Features.of(for_training), table)

@@ -1,0 +1,75 @@
+"""The arguments of `fit`, read and checked."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.data.categories import Responses
+from fastensemble.data.features import Features, TrainingView, learn_features
+from fastensemble.data.schema import Schema
+from fastensemble.data.table import Table
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows with their targets: numbers, or positions among the classes.
+
+    `weights` are the user's times the class weights; `user_weights` lack the latter. Either may be None.
+    """
+
+    table: Table
+    target: NDArray[Any]
+    weights: NDArray[np.float64] | None
+    user_weights: NDArray[np.float64] | None
+
+    def __len__(self) -> int:
+        return self.table.n_rows
+
+    def take(self, rows: NDArray[np.intp]) -> Self:
+        weights, user_weights = (
+            None if each is None else each[rows] for each in (self.weights, self.user_weights)
+        )
+        return replace(
+            self,
+            table=self.table.take(rows),
+            target=self.target[rows],
+            weights=weights,
+            user_weights=user_weights,
+        )
+
+    def present(self) -> Self:
+        """Without the rows of weight zero, which count for nothing."""
+        return self if self.weights is None or self.weights.all() else self.take(np.flatnonzero(self.weights))
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """`examples` are the rows of positive weight among those that were `given`."""
+
+    schema: Schema
+    given: Examples
+    examples: Examples
+    classes: NDArray[Any] | None
+    class_factors: NDArray[np.float64] | None
+    seed: int
+
+    @property
+    def n_classes(self) -> int:
+        return 0 if self.classes is None else len(self.classes)
+
+    def learn_features(
+        self, max_bins: int, n_threads: int, is_held_out: NDArray[np.bool_] | None = None
+    ) -> tuple[Features, TrainingView]:
+        """Nothing is learned from the targets of the rows that are held out."""
+        examples = self.examples
+        weights = (
+            np.broadcast_to(1.0, len(examples))
+            if examples.weights is None
+            else examples.weights / examples.weights.max()
+        )
+        if is_held_out is not None and self.schema.level_counts:
+            weights = weights * ~is_held_out
+        responses = Responses(examples.target, self.n_classes, weights, self.seed)
+        return learn_features(self.schema, examples.table, responses, max_bins, n_threads)

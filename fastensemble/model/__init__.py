@@ -1,0 +1,1 @@
+"""Fitted trees: how they are stored, saved and run."""

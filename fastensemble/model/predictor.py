@@ -1,0 +1,164 @@
+"""Trees packed for prediction on the CPU."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.data.binner import Binner
+from fastensemble.data.features import Features, starts_of
+from fastensemble.data.table import Table
+from fastensemble.model.trees import Trees
+from fastensemble.threads import map_in_threads, row_ranges
+from fastensemble_kernels.cpu import few_rows
+from fastensemble_kernels.cpu.links import IDENTITY, TWO_COLUMN_LINKS, link_rows
+from fastensemble_kernels.cpu.predict import (
+    MAX_SWEPT_LEAVES,
+    MAX_USED_FEATURES,
+    SWEEP_ROWS,
+    Batch,
+    PackedTrees,
+    pack_trees,
+    run_trees,
+)
+from fastensemble_kernels.layout import NODE_FIELDS, NodeArrays, padded_rows
+from fastensemble_kernels.structs import allocate
+
+FEW_ROWS = 32
+BATCH_BYTES, MAX_BATCH_ROWS = 2**22, 32768
+THREADED_WORK = 300_000  # about half a millisecond, in rows times trees or features
+WALK_COST = 16  # of a large tree, in small ones
+
+
+class Predictor:
+    """`divisor` divides the sum of the trees."""
+
+    def __init__(
+        self, features: Features, trees: Trees, baseline: NDArray[np.float64], divisor: float
+    ) -> None:
+        is_used = np.zeros(len(features) + 1, bool)  # the spare place takes the leaves
+        is_used[trees.feature] = True
+        self.binner = Binner(features, np.flatnonzero(is_used[:-1]))
+        self.n_used, self.n_trees, self.n_outputs = len(self.binner.chosen), len(trees), len(baseline)
+        if self.n_used > MAX_USED_FEATURES:
+            raise ValueError(
+                f"The trees use {self.n_used} features, but at most {MAX_USED_FEATURES} can be used."
+            )
+        self.baseline, self.divisor, self.width = baseline, divisor, trees.values.shape[1]
+        n_leaves = np.diff(trees.start) // 2 + 1
+        is_swept = n_leaves <= MAX_SWEPT_LEAVES
+        sweep_start = starts_of(n_leaves * is_swept)
+        self.row_cost = self.n_used + int(np.where(is_swept, 1, WALK_COST).sum())
+        self.packed = PackedTrees(
+            width=self.width,
+            n_outputs=self.n_outputs,
+            start=trees.start,
+            output=trees.output,
+            nodes=np.empty(len(trees.feature), np.int64),
+            values=trees.values,
+            sweep_start=sweep_start,
+            sweep_splits=np.empty(sweep_start[-1], np.int64),
+            sweep_leaves=np.empty(sweep_start[-1], np.int32),
+            sweep_values=np.empty(sweep_start[-1], np.float64),
+        )
+        nodes = NodeArrays(**{name: getattr(trees, name) for name in NODE_FIELDS})
+        pack_trees(nodes, len(trees), (np.cumsum(is_used) - is_used).astype(np.int32), self.packed)
+        self._row_models: dict[Any, tuple[Callable[..., None], few_rows.RowModel]] = {}
+
+    def predict(self, table: Table, link: int, n_threads: int) -> NDArray[np.float64]:
+        """(rows, outputs), or two columns of probabilities for the logistic links."""
+        out = np.empty((table.n_rows, self._out_width(link)))
+
+        def predict_range(rows: slice) -> None:
+            batch = self._batch(table, rows)
+            run_trees(self.packed, 0, self.n_trees, batch)
+            self._link(batch, link, self.divisor, out[rows])
+
+        self._over_ranges(predict_range, table, n_threads)
+        return out
+
+    def predict_few(self, rows: NDArray[Any], link: int) -> NDArray[np.float64] | None:
+        """The short way for a few rows that hold every column as a plain number, or None if they cannot take it."""
+        entry = self._row_models.get(rows.dtype) or self._row_model(rows.dtype)
+        if entry is None:
+            return None
+        out = np.empty((len(rows), 2 if link in TWO_COLUMN_LINKS else self.n_outputs))
+        entry[0](entry[1].address, link, id(rows), id(out))
+        return out
+
+    def staged(
+        self, table: Table, link: int, stage_ends: Iterable[int], n_threads: int
+    ) -> Iterator[NDArray[np.float64]]:
+        """The predictions of the first trees, for each number of them in `stage_ends`."""
+        batches, done = self._over_ranges(lambda rows: (rows, self._batch(table, rows)), table, n_threads), 0
+        for end in stage_ends:
+            out = np.empty((table.n_rows, self._out_width(link)))
+            for rows, batch in batches:
+                run_trees(self.packed, done, end, batch)
+                self._link(
+                    batch, link, self.divisor * end / self.n_trees if self.divisor > 1 else 1, out[rows]
+                )
+            done = end
+            yield out
+
+    def leaves(self, table: Table, n_threads: int) -> NDArray[np.int32]:
+        """(rows, trees): the node that each row ends in, counted from its tree's root."""
+        out = np.empty((table.n_rows, self.n_trees), np.int32)
+
+        def apply_range(rows: slice) -> None:
+            batch = self._batch(table, rows)
+            batch.leaves = np.empty((self.n_trees, batch.n_rows), np.int32)
+            run_trees(self.packed, 0, self.n_trees, batch)
+            out[rows] = batch.leaves.T
+
+        self._over_ranges(apply_range, table, n_threads)
+        return out
+
+    def out_of_bag_sums(self, table: Table, in_bag: NDArray[np.uint8], n_threads: int) -> NDArray[np.float64]:
+        """Each row's sum over the trees whose bit for it is clear in `in_bag` (trees, bytes)."""
+        out = np.empty((table.n_rows, self.n_outputs))
+
+        def sum_range(rows: slice) -> None:
+            batch = self._batch(table, rows)
+            batch.in_bag, batch.bag_stride, batch.first_row = in_bag, in_bag.shape[1], rows.start
+            run_trees(self.packed, 0, self.n_trees, batch)
+            self._link(batch, IDENTITY, 1, out[rows])
+
+        self._over_ranges(sum_range, table, n_threads)
+        return out
+
+    def _out_width(self, link: int) -> int:
+        return 2 if link in TWO_COLUMN_LINKS else self.n_outputs
+
+    def _over_ranges(self, function: Callable[[slice], Any], table: Table, n_threads: int) -> list[Any]:
+        n_threads = min(n_threads, 1 + table.n_rows * self.row_cost // THREADED_WORK)
+        most_rows = min(BATCH_BYTES // (self.n_used + 8 * self.n_outputs) + 1, MAX_BATCH_ROWS)
+        return map_in_threads(function, row_ranges(table.n_rows, n_threads, most_rows), n_threads)
+
+    def _batch(self, table: Table, rows: slice) -> Batch:
+        n_rows = rows.stop - rows.start
+        stride = padded_rows(n_rows + -n_rows % SWEEP_ROWS)
+        totals = np.repeat(self.baseline, stride) if self.width == 1 else np.tile(self.baseline, n_rows)
+        bins = allocate((max(self.n_used, 1), stride), np.uint8)
+        self.binner.bin_rows(table, rows, bins)
+        return Batch(n_rows=n_rows, stride=stride, bins=bins, totals=totals)
+
+    def _link(self, batch: Batch, link: int, divisor: float, out: NDArray[np.float64]) -> None:
+        steps = (1, batch.stride) if self.width == 1 else (self.width, 1)
+        link_rows(link, batch.totals, *steps, len(out), self.n_outputs, divisor, out, out.shape[1])
+
+    def _row_model(self, dtype: np.dtype[Any]) -> tuple[Callable[..., None], few_rows.RowModel] | None:
+        if dtype not in (np.float32, np.float64) or self.n_used > few_rows.MAX_FEATURES:
+            return None
+        model = few_rows.RowModel(
+            trees=self.packed,
+            n_trees=self.n_trees,
+            n_features=self.n_used,
+            column=self.binner.column,
+            table_start=self.binner.table_start,
+            tables=self.binner.search_tables(dtype).ctypes.data,
+            baseline=self.baseline,
+            divisor=self.divisor,
+        )
+        return self._row_models.setdefault(dtype, (few_rows.few_rows_kernel(dtype.type).unchecked, model))

@@ -1,0 +1,106 @@
+"""Declaring an estimator's parameters, with the values that each one accepts."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Accepted:
+    description: str
+    test: Callable[[Any], bool]
+
+    def __or__(self, other: "Accepted") -> "Accepted":
+        return Accepted(
+            f"{self.description}, or {other.description}", lambda value: self.test(value) or other.test(value)
+        )
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def integer(lowest: int, highest: int = 2**31 - 1) -> Accepted:
+    description = (
+        f"an integer from {lowest} to {highest}"
+        if highest < 2**31 - 1
+        else f"a 32-bit integer of at least {lowest}"
+    )
+    return Accepted(description, lambda value: is_integer(value) and lowest <= value <= highest)
+
+
+def number(lowest: float, highest: float = math.inf, ends: str = "[)") -> Accepted:
+    def test(value: Any) -> bool:
+        allowed_ends = [end for end, bracket in zip((lowest, highest), ends, strict=True) if bracket in "[]"]
+        return _is_number(value) and (lowest < value < highest or value in allowed_ends)
+
+    return Accepted(f"a number in {ends[0]}{lowest:g}, {highest:g}{ends[1]}", test)
+
+
+def one_of(*choices: str | None) -> Accepted:
+    return Accepted(
+        ", or ".join(map(repr, choices)), lambda value: isinstance(value, str | None) and value in choices
+    )
+
+
+AUTO, NONE = one_of("auto"), one_of(None)
+BOOLEAN = Accepted("True or False", lambda value: isinstance(value, bool | np.bool_))
+FRACTION = Accepted(
+    "a float in (0, 1]", lambda value: _is_number(value) and not is_integer(value) and 0 < value <= 1
+)
+CALLABLE = Accepted("a function", callable)
+CHECKED_LATER = Accepted("", lambda value: True)  # when the data is at hand
+MAX_FEATURES = integer(1) | FRACTION | one_of("sqrt", "log2", "auto", None)
+N_JOBS = Accepted("a positive or negative integer", lambda value: is_integer(value) and value != 0) | NONE
+RANDOM_STATE = (
+    integer(0, 2**32 - 1)
+    | Accepted(
+        "a NumPy generator", lambda value: isinstance(value, np.random.RandomState | np.random.Generator)
+    )
+    | NONE
+)
+
+
+def parameter(default: Any, accepted: Accepted, positional: bool = False) -> Any:
+    """A field of an estimator's dataclass."""
+    return field(default=default, metadata={"accepted": accepted}, kw_only=not positional)
+
+
+def check_parameters(estimator: Any) -> None:
+    for declared in fields(estimator):
+        value, accepted = getattr(estimator, declared.name), declared.metadata["accepted"]
+        if not accepted.test(value):
+            raise ValueError(
+                f"The {declared.name!r} parameter of {type(estimator).__name__} must be {accepted.description}. "
+                f"Got {value!r} instead."
+            )
+
+
+def refuse_unused(estimator: Any, name: str, reason: str) -> None:
+    """A parameter that was set must have an effect."""
+    value = getattr(estimator, name)
+    if value != getattr(type(estimator), name):
+        raise ValueError(f"{name}={value!r} has no effect, because {reason}. Leave {name} at its default.")
+
+
+def count_of_rows(value: float, n_rows: int) -> int:
+    """An integer as it is, or a fraction of the rows, rounded up."""
+    return int(value) if is_integer(value) else math.ceil(value * n_rows)
+
+
+def count_of_columns(max_features: Any, n_columns: int) -> int:
+    if max_features is None:
+        return n_columns
+    if isinstance(max_features, str):
+        return max(int({"sqrt": math.sqrt, "log2": math.log2}[max_features](n_columns)), 1)
+    if is_integer(max_features):
+        return min(int(max_features), n_columns)
+    return max(int(max_features * n_columns), 1)

@@ -1,0 +1,35 @@
+"""How many threads to use, and running coarse tasks on them."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import joblib
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Counting reads the cgroup's files, which takes longer than a small prediction.
+_usable_cores = cache(joblib.cpu_count)
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """None means every usable core; -1 does too, -2 one fewer, and so on."""
+    if n_jobs is not None and n_jobs > 0:
+        return n_jobs
+    return max(_usable_cores() + 1 + (n_jobs or -1), 1)
+
+
+def map_in_threads(function: Callable[[T], R], items: Sequence[T], n_threads: int) -> list[R]:
+    if n_threads == 1 or len(items) <= 1:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(n_threads, "fastensemble") as pool:
+        return list(pool.map(function, items))
+
+
+def row_ranges(n_rows: int, n_threads: int, most_rows: int, multiple: int = 256) -> list[slice]:
+    """Equal ranges of at most about `most_rows`, in a number that the threads can share evenly."""
+    count = -(-n_rows // (most_rows * n_threads)) * n_threads
+    size = -(-n_rows // (count * multiple)) * multiple
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]

@@ -1,0 +1,1 @@
+"""Boosted trees: all threads grow one tree, best leaf first, from histograms of integers."""

@@ -1,0 +1,164 @@
+"""Finding the best split of a node in its histogram.
+
+Among splits of equal gain, the column of lowest rank wins, then the first feature, then missing values on the
+left, then the lowest threshold. Columns outside the node's sample count only if no sampled one has a split, and
+then in order of rank.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble_kernels.cpu.boosting.histogram import histogram_of
+from fastensemble_kernels.cpu.boosting.state import (
+    COUNT,
+    GRADIENT,
+    HESSIAN,
+    LANES,
+    NONE,
+    SUMS,
+    Grower,
+    Node,
+    Split,
+)
+from fastensemble_kernels.cpu.gains import squares_gain
+from fastensemble_kernels.cpu.hashing import column_rank
+from fastensemble_kernels.intrinsics import trailing_zeros
+from fastensemble_kernels.jit import inline, inner, kernel
+from fastensemble_kernels.layout import MISSING_BIN
+from fastensemble_kernels.vectors import arange, bits, convert, full, largest, load, maximum, store, where
+
+
+@inline
+def can_split(grower: Grower, node: Node) -> bool:
+    return node.depth < grower.rules.max_depth and node.count >= grower.rules.min_split_rows
+
+
+@inline
+def _rank(grower: Grower, node: Node, feature: int) -> int:
+    return column_rank(node.key, grower.bins.column[feature], grower.bins.n_columns)
+
+
+@inner
+def beats(grower: Grower, node: Node, tier: int, gain: float, feature: int, best: Split) -> bool:
+    if gain <= 0 or best.gain <= 0:
+        return gain > 0
+    if tier != best.tier:
+        return tier < best.tier
+    if gain != best.gain:
+        return gain > best.gain
+    rank, best_rank = _rank(grower, node, feature), _rank(grower, node, best.feature)
+    return rank < best_rank or (rank == best_rank and feature < best.feature)
+
+
+@inner
+def _scan_feature(
+    grower: Grower,
+    node: Node,
+    slot: int,
+    runs: NDArray[np.float64],
+    tier: int,
+    gains: NDArray[np.float32],
+    best: Split,
+) -> None:
+    n_cells = grower.panels.first_cell[slot + 1] - grower.panels.first_cell[slot]
+    gradients, hessians, counts = runs + GRADIENT * n_cells, runs + HESSIAN * n_cells, runs + COUNT * n_cells
+    gradient, hessian, l2, min_hessian = node.gradient, node.hessian, grower.l2, grower.min_hessian
+    fewest, most = grower.rules.min_leaf_rows, node.count - grower.rules.min_leaf_rows
+    toll = (
+        gradient * gradient * l2 / ((hessian + l2) * (hessian + 2 * l2))
+    )  # of regularising two leaves, not one
+    for missing_right in range(1 + (counts[MISSING_BIN] > 0)):
+        moved_gradient, moved_hessian = (
+            missing_right * gradients[MISSING_BIN],
+            missing_right * hessians[MISSING_BIN],
+        )
+        moved_count = missing_right * counts[MISSING_BIN]
+        top = full(LANES, 0, np.float32)
+        for cell in range(0, n_cells, LANES):
+            left_gradient = load(gradients + cell, LANES) - moved_gradient
+            left_hessian = load(hessians + cell, LANES) - moved_hessian
+            left_count = load(counts + cell, LANES)
+            left, right = convert(left_hessian, np.float32), convert(hessian - left_hessian, np.float32)
+            gain = squares_gain(
+                convert(left_gradient, np.float32),
+                left + l2,
+                convert(gradient - left_gradient, np.float32),
+                right + l2,
+            )
+            enough_rows = (left_count >= fewest + moved_count) & (left_count <= most + moved_count)
+            gain = where(enough_rows & (left >= min_hessian) & (right >= min_hessian), gain - toll, 0)
+            store(gains + cell, gain)
+            top = maximum(gain, top)
+        top_gain, feature = float(largest(top)), grower.bins.feature_at[slot]
+        if (top_gain >= best.gain or tier < best.tier) and beats(grower, node, tier, top_gain, feature, best):
+            cell = 0
+            while bits(load(gains + cell, LANES) == top_gain) == 0:
+                cell += LANES
+            cell += trailing_zeros(bits(load(gains + cell, LANES) == top_gain))
+            best.gain, best.tier, best.feature, best.threshold = top_gain, tier, feature, cell
+            best.missing_right, best.saw_missing = missing_right, counts[MISSING_BIN] > 0
+            best.gradient, best.hessian = gradients[cell] - moved_gradient, hessians[cell] - moved_hessian
+            best.count = counts[cell] - moved_count
+
+
+@inline
+def _restore_zero_bin(runs: NDArray[np.float64], n_cells: int, zero_bin: int, node: Node) -> None:
+    """A sparse feature's tally lacks the rows without an entry: they are what is left of the node."""
+    for index in range(SUMS):
+        run = runs + index * n_cells
+        whole = node.gradient if index == GRADIENT else node.hessian if index == HESSIAN else node.count
+        absent = whole - run[n_cells - 1]
+        for cell in range(0, n_cells, LANES):
+            sums = load(run + cell, LANES)
+            store(run + cell, where(arange(LANES, np.int32) + cell >= zero_bin, sums + absent, sums))
+
+
+@inner
+def _scan_if_sampled(
+    grower: Grower, node: int, slot: int, is_fallback: bool, worker: int, best: Split
+) -> None:
+    if not can_split(grower, grower.nodes[node]):
+        return
+    tier = 0
+    if grower.rules.max_features < grower.bins.n_columns:
+        rank = _rank(grower, grower.nodes[node], grower.bins.feature_at[slot])
+        tier = rank if rank >= grower.rules.max_features else 0
+    if (tier > 0) == is_fallback and (best.gain <= 0 or tier <= best.tier):
+        runs, gains = histogram_of(grower, node, slot), grower.scratch[worker].gains
+        _scan_feature(grower, grower.nodes[node], slot, runs, tier, gains, best)
+
+
+@inline
+def found_split(grower: Grower, build: int, is_sibling: int, panel: int) -> Split:
+    return grower.found[(2 * build + is_sibling) * grower.panels.count + panel]
+
+
+@kernel
+def scan_panel(grower: Grower, task: int, worker: int) -> None:
+    """Scan a built node and its sibling, whose place in the pool still holds their parent's histogram."""
+    panels, build, panel = grower.panels, task // grower.panels.count, task % grower.panels.count
+    node, sibling = grower.builds[build].node, grower.builds[build].sibling
+    best, sibling_best = found_split(grower, build, 0, panel), found_split(grower, build, 1, panel)
+    best.gain = sibling_best.gain = 0
+    first_slot, stop_slot = panels.first_slot[panel], panels.first_slot[panel + 1]
+    for slot in range(first_slot, stop_slot):
+        runs, n_cells = (
+            histogram_of(grower, node, slot),
+            panels.first_cell[slot + 1] - panels.first_cell[slot],
+        )
+        if panel >= panels.n_dense:
+            _restore_zero_bin(
+                runs, n_cells, grower.bins.zero_bin[grower.bins.feature_at[slot]], grower.nodes[node]
+            )
+        _scan_if_sampled(grower, node, slot, False, worker, best)
+        if sibling != NONE:
+            rest = histogram_of(grower, sibling, slot)
+            for cell in range(0, SUMS * n_cells, LANES):
+                store(rest + cell, load(rest + cell, LANES) - load(runs + cell, LANES))
+            _scan_if_sampled(grower, sibling, slot, False, worker, sibling_best)
+    if grower.rules.max_features < grower.bins.n_columns:
+        for side in range(1 + (sibling != NONE)):
+            found = found_split(grower, build, side, panel)
+            if found.gain <= 0:
+                for slot in range(first_slot, stop_slot):
+                    _scan_if_sampled(grower, sibling if side else node, slot, True, worker, found)

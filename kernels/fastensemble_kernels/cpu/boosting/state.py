@@ -1,0 +1,210 @@
+"""What the stages of boosting share.
+
+block : up to 32,768 consecutive rows. Each block keeps its own order of rows, as uint16.
+span  : the stretch of a block's order that belongs to one node.
+word  : a row's gradient, hessian and count of 1 as integers. A packed row has one int64, laid out
+        [gradient 26 | hessian 26 | count 12]. A wide row has two: [gradient] and [hessian 52 | count 12].
+tally : a thread's sums of words, by bin. It is drained into a histogram before a count can overflow.
+histogram : for each feature, three runs of float64 cells: the gradients, hessians and counts of all the bins
+        up to each one. They are integers times a power of two, so their sums are exact in any order.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble_kernels.cpu.heap import Heap
+from fastensemble_kernels.cpu.team import Team
+from fastensemble_kernels.layout import Bins, GrownNode
+from fastensemble_kernels.structs import Records, Struct
+
+LANES = 16  # rows, or cells, in one vector
+MAX_BLOCK_ROWS = 32768
+COUNT_BITS, GRADIENT_SHIFT = 12, 38
+CHUNK_ROWS = 1 << (COUNT_BITS - 1)  # added to a tally between two checks for crowded cells
+GRADIENT, HESSIAN, COUNT = range(3)
+SUMS = 3
+TRAINING, VALIDATION, PADDING = range(3)
+NONE = -1
+
+
+class Rows(Struct):
+    """Per-row data. Arrays with a run for each output have the stride of the bins."""
+
+    n_rows: int
+    first_row: int  # of this share, in the whole table
+    stride: int
+    n_outputs: int
+    block_rows: int
+    n_blocks: int
+    role: NDArray[np.uint8]
+    target: NDArray[np.float32]
+    weight: NDArray[np.float32]  # may be null
+    scores: NDArray[np.float32]
+    gradients: NDArray[np.float32]
+    hessians: NDArray[np.float32]
+    parameter: float  # the quantile, the Tweedie power, or Huber's delta in this round
+    reported_delta: float  # Huber's delta in the reported loss, fixed so that rounds can be compared
+    loss_scale: float
+    block_loss: NDArray[np.int64]  # (n_blocks, 2): the training and the validation loss, times loss_scale
+    block_peak: NDArray[np.float32]  # (n_outputs, n_blocks, 2): the largest |gradient| and hessian
+
+
+class Panels(Struct):
+    """The groups of features that are tallied together: the dense panels, then groups of sparse features."""
+
+    count: int
+    n_dense: int
+    first_slot: NDArray[np.int64]  # by panel, and one more
+    first_cell: NDArray[np.int64]  # by slot, and one more; multiples of LANES
+    tally_cell: NDArray[np.int64]  # by slot: where its bins start in a tally
+    max_cells: int  # of one panel
+    first_entry: NDArray[np.int64]  # by sparse panel
+    row_start: NDArray[np.int32]  # (sparse panels, n_rows + 1), counted from first_entry
+    entry_cell: NDArray[np.uint16]  # in a tally
+
+
+class Rules(Struct):
+    """The parameters of growth, and the addresses of the kernels that apply them."""
+
+    max_leaves: int
+    max_depth: int
+    min_split_rows: int
+    min_leaf_rows: int
+    min_hessian: float
+    max_features: int
+    l2: float
+    learning_rate: float
+    max_step: float
+    subsample: float
+    word_bits: int
+    total_row_bits: int  # the table has fewer than 2**total_row_bits rows
+    weight_scale: float  # turns weights into integers
+    guess_cost: int  # splits of the budget to set aside for each node that is expanded on a guess
+    make_words: int
+    partition: int
+    build_histogram: int
+    scan_panel: int
+    measure_leaf: int  # may be 0
+    update_scores: int
+
+
+class Split(Struct):
+    """The best split of one node within one panel."""
+
+    gain: float  # 0 if there is none
+    tier: int  # 0 if its column was sampled, else that column's rank
+    feature: int
+    threshold: int
+    missing_right: int
+    saw_missing: int
+    gradient: float  # sums of the left side
+    hessian: float
+    count: float
+
+
+class Node(Struct):
+    key: int  # a hash of the path from the root
+    depth: int
+    gradient: float
+    hessian: float
+    count: float
+    histogram: int  # its place in the pool, or NONE
+    gain: float
+    feature: int
+    threshold: int
+    missing_right: int
+    saw_missing: int
+    left_gradient: float
+    left_hessian: float
+    left_count: float
+    left: int  # 0 until it is expanded; the right child follows the left one
+    place: int  # in the finished tree
+    first_residual: int  # a leaf's place in the line search's buffers
+
+
+class Build(Struct):
+    """A histogram to build from rows, and perhaps a sibling's to get by subtraction."""
+
+    node: int
+    sibling: int
+
+
+class Share(Struct):
+    """A task: some blocks of one panel of one build."""
+
+    build: int
+    panel: int
+    index: int
+    count: int
+    first_partial: int
+
+
+class Scratch(Struct):
+    """One thread's buffers."""
+
+    tally: NDArray[np.int64]
+    drained: NDArray[np.uint8]  # by feature of the panel in hand
+    near_bins: NDArray[np.uint8]
+    near_words: NDArray[np.int64]
+    spare_rows: NDArray[np.uint16]
+    column: NDArray[np.uint8]  # a sparse feature, spelled out for one block
+    gains: NDArray[np.float32]
+    digit_weights: NDArray[np.int64]
+
+
+class Grower(Struct):
+    """One tree in the making."""
+
+    team: Team
+    bins: Bins
+    panels: Panels
+    rows: Rows
+    rules: Rules
+    scratch: Records[Scratch]
+    shuffles: NDArray[np.uint8]
+
+    stage: int
+    output: int
+    round_key: int
+    key: int
+    pause_after: int  # units of work
+    defers_scans: int  # pause between building histograms and scanning them, so that shares can be summed
+    work: int
+
+    gradient_scale: float  # from a row's value to its integer
+    hessian_scale: float
+    gradient_unit: float  # from an integer to a histogram's float
+    hessian_unit: float
+    l2: float  # in a histogram's units
+    min_hessian: float
+
+    words: NDArray[np.int64]
+    order: NDArray[np.uint16]
+    spans: NDArray[np.int32]  # (nodes, n_blocks, 2)
+    block_sums: NDArray[np.int64]  # (n_blocks, SUMS)
+    residuals: NDArray[np.uint32]
+    residual_weights: NDArray[np.int64]
+
+    nodes: Records[Node]
+    n_nodes: int
+    frontier: Heap  # the leaves of the tree so far
+    waiting: Heap  # nodes with a split that have not been expanded
+    n_splits: int
+
+    width: int  # the most nodes in a batch
+    batch: NDArray[np.int64]
+    batch_size: int
+    n_row_tasks: int
+    builds: Records[Build]
+    n_builds: int
+    shares: Records[Share]
+    arrived: NDArray[np.int64]  # (builds, panels): shares that have finished
+    found: Records[Split]  # (builds, 2, panels)
+    partials: NDArray[np.float64]
+    pool: NDArray[np.float64]
+    pool_size: int
+    free: NDArray[np.int64]
+    n_free: int
+
+    tree: Records[GrownNode]
+    node_at: NDArray[np.int64]  # by place in the tree

@@ -1,0 +1,203 @@
+"""Growing one deep tree: depth first, or best leaf first when the leaves are limited."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble_kernels.cpu.forest.columns import note_positions, read_bins, within
+from fastensemble_kernels.cpu.forest.medians import median_of
+from fastensemble_kernels.cpu.forest.state import (
+    BYTE_LANES,
+    LANES,
+    LOAD,
+    NO_GAIN,
+    VALUE,
+    WEIGHT,
+    Grower,
+    Node,
+)
+from fastensemble_kernels.cpu.hashing import below, mix
+from fastensemble_kernels.cpu.heap import pop, push
+from fastensemble_kernels.intrinsics import atomic_load, call, choose, is_null
+from fastensemble_kernels.jit import inline, inner, kernel
+from fastensemble_kernels.layout import LEAF, MISSING_BIN
+from fastensemble_kernels.vectors import (
+    arange,
+    bits,
+    every,
+    full,
+    load,
+    minimum,
+    smallest,
+    store,
+    total,
+    where,
+)
+
+MIXED = -1  # in place of the only class of a node
+
+
+@kernel
+def draw_bootstrap(key: int, n_draws: int, n_rows: int, draws: NDArray[np.int32]) -> None:
+    """Adds to `draws` how often each row is drawn."""
+    for draw in range(n_draws):
+        draws[below(mix(key, draw), n_rows)] += 1
+
+
+@inline
+def _take_drawn_rows(grower: Grower, draws: NDArray[np.int32], loads: NDArray[np.float64]) -> int:
+    rows, taken, row_order, count = grower.rows, grower.loads, grower.rules.row_order, 0
+    for at in range(grower.bins.n_rows):
+        row = at if is_null(row_order) else row_order[at]
+        rows[count], taken[LOAD * count + WEIGHT] = row, draws[row] * loads[LOAD * row + WEIGHT]
+        taken[LOAD * count + VALUE] = loads[LOAD * row + VALUE] * (
+            1 if grower.rules.class_lanes else draws[row]
+        )
+        count += draws[row] > 0
+    return count
+
+
+@inner
+def _sum_loads(grower: Grower, node: Node) -> int:
+    """Set the node's sums, and the totals by class. Returns the class of all its rows, or MIXED."""
+    loads, totals, lanes = grower.loads + LOAD * node.start, grower.class_totals, grower.rules.class_lanes
+    sums = full(LANES, 0, np.float64)
+    for first in range(0, LOAD * node.count, LANES):
+        sums += where(arange(LANES, np.int64) < LOAD * node.count - first, load(loads + first, LANES), 0)
+    node.weight, node.value_sum = total(every(sums, LOAD, WEIGHT)), total(every(sums, LOAD, VALUE))
+    if lanes == 0:
+        totals[0], totals[1] = node.weight - node.value_sum, node.value_sum
+        label = int(node.value_sum > 0)
+    else:
+        for first in range(0, lanes, LANES):
+            store(totals + first, full(LANES, 0, np.float64))
+        for at in range(node.count):
+            totals[int(loads[LOAD * at + VALUE])] += loads[LOAD * at + WEIGHT]
+        label = int(loads[VALUE])
+    return label if grower.rules.n_classes and totals[label] == node.weight else MIXED
+
+
+@inline
+def _has_one_target(grower: Grower, node: Node) -> bool:
+    rows, target, at = grower.rows + node.start, grower.rules.target, 1
+    while at < node.count and target[rows[at]] == target[rows[0]]:
+        at += 1
+    return at == node.count
+
+
+@inner
+def _make_leaf(grower: Grower, node: Node, label: int, is_pure: bool) -> None:
+    """The first rows of a classifier's values stand for the pure classes; they are not written here."""
+    nodes, number, n_classes = grower.nodes, node.number, grower.rules.n_classes
+    nodes.feature[number], nodes.threshold[number], nodes.missing_right[number], nodes.gain[number] = (
+        LEAF,
+        0,
+        0,
+        0,
+    )
+    if label != MIXED:
+        nodes.child[number] = label
+        return
+    nodes.child[number], values = (
+        n_classes + grower.n_values,
+        grower.values + grower.n_values * max(n_classes, 1),
+    )
+    grower.n_values += 1
+    if n_classes:
+        for index in range(n_classes):
+            values[index] = grower.class_totals[index] / node.weight
+    elif is_pure:
+        values[0] = grower.rules.target[grower.rows[node.start]]
+    elif grower.rules.takes_median:
+        values[0] = median_of(grower, node)
+    else:
+        values[0] = grower.value_centre + node.value_sum / node.weight * grower.value_unit
+
+
+@inner
+def _open_node(grower: Grower, node: Node, number: int, key: int, depth: int, start: int, count: int) -> bool:
+    """Find the node's split (True), or make it a leaf."""
+    node.number, node.key, node.depth, node.start, node.count = number, key, depth, start, count
+    rules, label = grower.rules, _sum_loads(grower, node)
+    grower.nodes.cover[number] = node.weight * grower.weight_unit
+    is_pure = label != MIXED if rules.n_classes else _has_one_target(grower, node)
+    if not is_pure and depth < rules.max_depth and count >= rules.min_split_rows:
+        call(rules.find_split, grower, node)
+        if node.gain > NO_GAIN:
+            return True
+    _make_leaf(grower, node, label, is_pure)
+    return False
+
+
+@inline
+def _partition(grower: Grower, node: Node, destination: int) -> int:
+    """Left rows fill the destination from its start and right rows from its end, so both stay monotonic."""
+    note_positions(grower, node)
+    read_bins(grower, node, node.feature)
+    rows, loads, node_bins, start = grower.rows, grower.loads, grower.node_bins, node.start
+    shift, limit = node.missing_right, node.threshold - node.missing_right
+    left, right = destination, destination + node.count - 1
+    for at in range(node.count):
+        goes_left = (node_bins[at] - shift) & 255 <= limit
+        place = choose(goes_left, left, right - at)
+        rows[place] = rows[start + at]
+        store(loads + LOAD * place, load(loads + LOAD * (start + at), LOAD))
+        left, right = left + goes_left, right + goes_left
+    return left - destination
+
+
+@inline
+def _write_split(grower: Grower, node: Node) -> bool:
+    """The threshold goes halfway to the next bin in `node_bins`. Returns whether any row is missing."""
+    next_bins, missing = full(BYTE_LANES, 255, np.uint8), 0
+    for first in range(0, node.count, BYTE_LANES):
+        bins, is_row = load(grower.node_bins + first, BYTE_LANES), within(node.count, first)
+        next_bins = where(is_row & (bins > node.threshold), minimum(bins, next_bins), next_bins)
+        missing |= bits(is_row & (bins == MISSING_BIN))
+    nodes, number = grower.nodes, node.number
+    keeps_threshold = node.threshold == MISSING_BIN or not is_null(grower.rules.bin_position)
+    nodes.threshold[number] = (
+        node.threshold if keeps_threshold else (node.threshold + smallest(next_bins)) // 2
+    )
+    nodes.feature[number], nodes.missing_right[number], nodes.child[number] = (
+        node.feature,
+        node.missing_right,
+        grower.n_nodes,
+    )
+    nodes.gain[number] = np.float32(max(node.gain, 0.0)) * grower.gain_unit
+    return missing != 0
+
+
+@kernel
+def grow_tree(grower: Grower, key: int, draws: NDArray[np.int32], loads: NDArray[np.float64]) -> None:
+    """`draws` and `loads` are by row. Returns early, with half a tree, once `rules.stop` is set."""
+    pending, queue, max_leaves, capacity = (
+        grower.pending,
+        grower.queue,
+        grower.rules.max_leaves,
+        grower.capacity,
+    )
+    grower.n_nodes, grower.n_values, queue.size = 1, 0, 0
+    n_open = int(_open_node(grower, pending[0], 0, key, 0, 0, _take_drawn_rows(grower, draws, loads)))
+    if max_leaves and n_open:
+        push(queue, pending, 0)
+    while n_open and atomic_load(grower.rules.stop) == 0:
+        n_open -= 1
+        node = pending[pop(queue, pending) if max_leaves else n_open]
+        if max_leaves and grower.n_nodes // 2 + 1 >= max_leaves:
+            _make_leaf(grower, node, _sum_loads(grower, node), False)
+            continue
+        start = node.start + (capacity if node.start < capacity else -capacity)
+        n_left, saw_missing = _partition(grower, node, start), _write_split(grower, node)
+        parent, key, depth, count, left = node.number, node.key, node.depth + 1, node.count, grower.n_nodes
+        grower.n_nodes += 2
+        for side in range(1, -1, -1):
+            place = left + side if max_leaves else n_open
+            size = count - n_left if side else n_left
+            if _open_node(
+                grower, pending[place], left + side, mix(key, side), depth, start + side * n_left, size
+            ):
+                n_open += 1
+                if max_leaves:
+                    push(queue, pending, place)
+        if not saw_missing:
+            grower.nodes.missing_right[parent] = grower.nodes.cover[left + 1] > grower.nodes.cover[left]

@@ -1,0 +1,69 @@
+"""The search for a node's split: which features it visits, and which candidate wins.
+
+A scan is `scan(grower, node, feature, visit, best) -> best`, where `best` pairs a vector of gains with one of
+codes. Lanes are compared with each other only once, at the end.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastensemble_kernels.cpu.forest.columns import note_positions
+from fastensemble_kernels.cpu.forest.state import LANES, MISSING_SHIFT, NO_GAIN, VISIT_SHIFT, Grower, Node
+from fastensemble_kernels.cpu.hashing import below, mix
+from fastensemble_kernels.jit import Kernel, inline, kernel
+from fastensemble_kernels.vectors import Vector, bits, full, largest, smallest, where
+
+Best = tuple[Vector, Vector]
+Scan = Callable[[Grower, Node, int, int, Best], Best]
+NO_CODE = 1 << 62
+FIRST_DRAW = 2  # a node's key gives its children's keys with 0 and 1, and its columns from here on
+
+
+@inline
+def offer(best: Best, gains: Vector, codes: Vector) -> Best:
+    wins = (gains > best[0]) | ((gains == best[0]) & (codes < best[1]))
+    return where(wins, gains, best[0]), where(wins, codes, best[1])
+
+
+@inline
+def offer_one(best: Best, gain: float, code: int) -> Best:
+    return offer(best, full(LANES, gain, np.float64), full(LANES, code, np.int64))
+
+
+@inline
+def no_preparation(grower: Grower, node: Node) -> None:
+    pass
+
+
+def split_finder(scan: Scan, prepare: Any = no_preparation) -> Kernel:
+    @kernel
+    def find_split(grower: Grower, node: Node) -> None:
+        """Visit `max_features` columns in a random order, and more until one of them can split the node."""
+        bins, order, swapped, key = grower.bins, grower.column_order, grower.swapped, node.key
+        note_positions(grower, node)
+        prepare(grower, node)
+        best = full(LANES, NO_GAIN, np.float64), full(LANES, NO_CODE, np.int64)
+        enough = 1 if node.count == 2 else grower.rules.max_features  # every split of two rows gains the same
+        n_drawn = n_visits = 0
+        while n_drawn < bins.n_columns and (n_drawn < enough or bits(best[0] > NO_GAIN) == 0):
+            pick = swapped[n_drawn] = n_drawn + below(
+                mix(key, FIRST_DRAW + n_drawn), bins.n_columns - n_drawn
+            )
+            column, order[pick] = order[pick], order[n_drawn]
+            n_drawn += 1
+            for feature in range(bins.column_start[column], bins.column_start[column + 1]):
+                grower.visited[n_visits] = feature
+                best = scan(grower, node, feature, n_visits, best)
+                n_visits += 1
+        for draw in range(n_drawn):
+            order[swapped[draw]] = swapped[draw]
+
+        node.gain = largest(best[0])
+        if node.gain > NO_GAIN:
+            code = smallest(where(best[0] == node.gain, best[1], NO_CODE))
+            node.feature = grower.visited[code >> VISIT_SHIFT]
+            node.threshold, node.missing_right = code & 255, code >> MISSING_SHIFT & 1
+
+    return find_split

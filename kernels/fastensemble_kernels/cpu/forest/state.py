@@ -1,0 +1,96 @@
+"""What the stages of growing a deep tree share.
+
+load : a row's two float64 numbers, which move with it from node to node. The first is its weight. The second
+       is its weight times its target, or its class when there are more than two. Both are integers whose
+       totals stay below 2**53, so sums are exact in any order.
+code : a candidate split as one number. Among equal gains the lowest code wins: the feature that was visited
+       first, then missing values on the left, then the lowest threshold.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble_kernels.cpu.heap import Heap
+from fastensemble_kernels.jit import inline
+from fastensemble_kernels.layout import Bins, NodeArrays
+from fastensemble_kernels.structs import Records, Struct
+
+LANES = 8  # float64 values in one vector
+BYTE_LANES = 64
+WEIGHT, VALUE = 0, 1
+LOAD = 2
+NO_GAIN = -np.inf
+MISSING_SHIFT, VISIT_SHIFT = 8, 9  # in a code
+
+
+class Rules(Struct):
+    max_leaves: int  # 0 for no limit, which grows depth first
+    max_depth: int
+    min_split_rows: int
+    min_leaf_rows: int
+    max_features: int
+    n_classes: int  # 0 for regression
+    class_lanes: int  # n_classes rounded up to LANES, or 0 if loads hold sums
+    takes_median: int
+    find_split: int  # address of the criterion's kernel
+    target: NDArray[np.float64]  # by row; regression only
+    row_order: NDArray[np.int32]  # may be null; the absolute error needs rows in the order of their targets
+    bin_position: NDArray[np.float32]  # random thresholds only: a typical value of each bin
+    first_position: NDArray[np.int64]  # by feature
+    stop: NDArray[np.int64]
+
+
+class Node(Struct):
+    number: int
+    key: int  # a hash of the path from the root
+    depth: int
+    start: int  # of its rows and loads, which alternate between two halves of their buffers
+    count: int
+    weight: float
+    value_sum: float
+    gain: float
+    feature: int
+    threshold: int
+    missing_right: int
+
+
+class Grower(Struct):
+    """One thread's tree and buffers."""
+
+    bins: Bins
+    rules: Rules
+    weight_unit: float  # from a load's weight to the user's
+    value_unit: float  # from a load's value, over its weight, to the target
+    value_centre: float
+    gain_unit: float
+
+    capacity: int  # rows in one half of `rows` and `loads`
+    rows: NDArray[np.int32]
+    loads: NDArray[np.float64]
+    pending: Records[Node]
+    queue: Heap
+
+    column_order: NDArray[np.int32]  # the identity, between nodes
+    swapped: NDArray[np.int32]
+    visited: NDArray[np.int32]  # features, in the order of their visits
+    node_bins: NDArray[np.uint8]  # one feature, by position in the node
+    position: NDArray[np.int32]  # sparse tables only: by row, its position in the node
+    offsets: NDArray[np.int64]
+    cells: NDArray[np.float64]  # by bin; zero between uses
+    seen: NDArray[np.uint8]  # by bin; zero between uses
+    counts: NDArray[np.int32]  # by bin
+    occupied: NDArray[np.int32]
+    left_sums: NDArray[np.float64]
+    class_totals: NDArray[np.float64]
+    by_bin: NDArray[np.int32]  # absolute error only: positions in the node, sorted by bin
+    partial_sums: NDArray[np.float64]  # absolute error only: two Fenwick trees of loads
+
+    nodes: NodeArrays
+    n_nodes: int
+    values: NDArray[np.float64]  # of the leaves that do not hold a single class
+    n_values: int
+
+
+@inline
+def split_code(visit: int, missing_right: int, threshold: int) -> int:
+    return visit << VISIT_SHIFT | missing_right << MISSING_SHIFT | threshold

@@ -1,0 +1,213 @@
+"""Criteria that need only a weight and a weighted sum: regression, and two classes."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble_kernels.cpu.forest.columns import (
+    count_rows,
+    leaves_are_large_enough,
+    panel_bytes,
+    read_bins,
+    read_sparse_bins,
+    take_seen_bins,
+)
+from fastensemble_kernels.cpu.forest.search import Best, Scan, offer
+from fastensemble_kernels.cpu.forest.state import (
+    BYTE_LANES,
+    LANES,
+    LOAD,
+    NO_GAIN,
+    VALUE,
+    WEIGHT,
+    Grower,
+    Node,
+    split_code,
+)
+from fastensemble_kernels.cpu.gains import poisson_gain, squares_gain
+from fastensemble_kernels.intrinsics import trailing_zeros
+from fastensemble_kernels.jit import inline, inner
+from fastensemble_kernels.layout import MISSING_BIN, PANEL_BYTES
+from fastensemble_kernels.vectors import (
+    Vector,
+    arange,
+    bits,
+    convert,
+    every,
+    full,
+    gather,
+    lane,
+    load,
+    store,
+    where,
+)
+
+Gain = Callable[[Vector, Vector, Vector, Vector], Vector]
+TINY = 32  # rows, up to which a node compares all pairs instead of filling a histogram
+LOAD_LANES = LOAD * LANES
+
+
+@inline
+def _binary_entropy_gain(
+    left_sum: Vector, left_weight: Vector, right_sum: Vector, right_weight: Vector
+) -> Vector:
+    others = poisson_gain(left_weight - left_sum, left_weight, right_weight - right_sum, right_weight)
+    return poisson_gain(left_sum, left_weight, right_sum, right_weight) + others
+
+
+@inline
+def _positive_poisson_gain(
+    left_sum: Vector, left_weight: Vector, right_sum: Vector, right_weight: Vector
+) -> Vector:
+    """A leaf that predicts 0 would have an infinite deviance on any other count."""
+    gain = poisson_gain(left_sum, left_weight, right_sum, right_weight)
+    return where((left_sum > 0) & (right_sum > 0), gain, NO_GAIN)
+
+
+GAINS = {
+    "squared_error": squares_gain,
+    "gini": squares_gain,
+    "entropy": _binary_entropy_gain,
+    "poisson": _positive_poisson_gain,
+}
+
+
+@inline
+def list_offsets(grower: Grower, node: Node) -> None:
+    """Where a tiny node's rows lie in a panel, and in `node_bins`. Spare lanes repeat the last row."""
+    if node.count <= TINY:
+        rows = grower.rows + node.start
+        for first in range(0, TINY, LANES):
+            at = arange(LANES, np.int64) + first
+            is_row = at < node.count
+            own_rows = convert(load(rows + first, LANES), np.int64)
+            store(grower.offsets + first, where(is_row, own_rows, rows[node.count - 1]) * PANEL_BYTES)
+            store(grower.offsets + (TINY + first), where(is_row, at, node.count - 1))
+
+
+@inner
+def _accumulate(grower: Grower, node: Node, feature: int) -> int:
+    """Fill `occupied`, and `left_sums` with the loads up to each occupied bin. Returns how many there are."""
+    node_bins, loads, cells, seen = (
+        grower.node_bins,
+        grower.loads + LOAD * node.start,
+        grower.cells,
+        grower.seen,
+    )
+    if grower.bins.slot[feature] < grower.bins.n_dense:
+        for at in range(node.count):
+            bin_ = node_bins[at]
+            store(cells + LOAD * bin_, load(cells + LOAD * bin_, LOAD) + load(loads + LOAD * at, LOAD))
+            seen[bin_] = 1
+    else:
+        zero_bin, weight, value_sum = grower.bins.zero_bin[feature], node.weight, node.value_sum
+        for first in range(0, node.count, BYTE_LANES):
+            stored = bits(load(node_bins + first, BYTE_LANES) != zero_bin)
+            while stored:
+                at, stored = first + trailing_zeros(stored), stored & (stored - 1)
+                cell, row_load = cells + LOAD * node_bins[at], loads + LOAD * at
+                store(cell, load(cell, LOAD) + load(row_load, LOAD))
+                weight, value_sum, seen[node_bins[at]] = (
+                    weight - row_load[WEIGHT],
+                    value_sum - row_load[VALUE],
+                    1,
+                )
+        cells[LOAD * zero_bin + WEIGHT], cells[LOAD * zero_bin + VALUE], seen[zero_bin] = (
+            weight,
+            value_sum,
+            weight > 0,
+        )
+
+    n_occupied, occupied, left_sums = take_seen_bins(grower, feature), grower.occupied, grower.left_sums
+    running = full(LOAD, 0, np.float64)
+    for index in range(n_occupied):
+        cell = cells + LOAD * occupied[index]
+        running += load(cell, LOAD)
+        store(cell, full(LOAD, 0, np.float64))
+        store(left_sums + LOAD * index, running)
+    return n_occupied
+
+
+def sum_scan(gain_of: Gain) -> Scan:
+    @inline
+    def offer_sums(
+        node: Node, best: Best, weights: Vector, sums: Vector, valid: Vector, codes: Vector
+    ) -> Best:
+        gains = gain_of(sums, weights, node.value_sum - sums, node.weight - weights)
+        return offer(best, where(valid & (weights > 0) & (weights < node.weight), gains, NO_GAIN), codes)
+
+    @inline
+    def scan_pairs(
+        grower: Grower,
+        node: Node,
+        source: NDArray[np.uint8],
+        offsets: NDArray[np.int64],
+        visit: int,
+        best: Best,
+    ) -> Best:
+        """Each row's bin is a threshold, and each lane sums the rows at or below one of them."""
+        loads, has_missing, missing_right = grower.loads + LOAD * node.start, False, 0
+        while missing_right <= has_missing:
+            for first in range(0, node.count, LANES):
+                thresholds = gather(source, offsets + first, LANES)
+                has_missing |= bits(thresholds == MISSING_BIN) != 0
+                limits, n_left = thresholds - missing_right, full(LANES, 0, np.uint8)
+                weights = sums = full(LANES, 0, np.float64)
+                for at in range(node.count):
+                    goes_left = (
+                        limits >= source[offsets[at]] - missing_right
+                    )  # a missing bin wraps round to 255
+                    weights = where(goes_left, weights + loads[LOAD * at + WEIGHT], weights)
+                    sums = where(goes_left, sums + loads[LOAD * at + VALUE], sums)
+                    n_left = where(goes_left, n_left + 1, n_left)
+                codes = convert(thresholds, np.int64) + split_code(visit, missing_right, 0)
+                best = offer_sums(
+                    node, best, weights, sums, leaves_are_large_enough(grower, node, n_left), codes
+                )
+            missing_right += 1
+        return best
+
+    @inline
+    def scan_histogram(grower: Grower, node: Node, feature: int, visit: int, best: Best) -> Best:
+        read_bins(grower, node, feature)
+        n_occupied, occupied, left_sums = (
+            _accumulate(grower, node, feature),
+            grower.occupied,
+            grower.left_sums,
+        )
+        counts_rows = grower.rules.min_leaf_rows > 1
+        if counts_rows:
+            count_rows(grower, node)
+        for missing_right in range(1 + (occupied[0] == MISSING_BIN)):
+            moved = load(left_sums, LOAD) * missing_right
+            for first in range(0, n_occupied - 1, LANES):
+                left, valid = (
+                    load(left_sums + LOAD * first, LOAD_LANES),
+                    arange(LANES, np.int64) < n_occupied - 1 - first,
+                )
+                if counts_rows:
+                    n_left = (
+                        gather(grower.counts, occupied + first, LANES)
+                        - missing_right * grower.counts[MISSING_BIN]
+                    )
+                    valid &= leaves_are_large_enough(grower, node, n_left)
+                weights, sums = (
+                    every(left, LOAD, WEIGHT) - lane(moved, WEIGHT),
+                    every(left, LOAD, VALUE) - lane(moved, VALUE),
+                )
+                codes = convert(load(occupied + first, LANES), np.int64) + split_code(visit, missing_right, 0)
+                best = offer_sums(node, best, weights, sums, valid, codes)
+        return best
+
+    @inline
+    def scan(grower: Grower, node: Node, feature: int, visit: int, best: Best) -> Best:
+        if node.count > TINY:
+            return scan_histogram(grower, node, feature, visit, best)
+        source, offsets = panel_bytes(grower.bins, grower.bins.slot[feature]), grower.offsets
+        if grower.bins.slot[feature] >= grower.bins.n_dense:
+            read_sparse_bins(grower, node, feature)
+            source, offsets = grower.node_bins, offsets + TINY
+        return scan_pairs(grower, node, source, offsets, visit, best)
+
+    return scan
