@@ -35,3 +35,9 @@ def uniforms(key: int, n_rows: int) -> NDArray[np.float32]:
 def sample_rows(key: int, n_rows: int, size: int) -> NDArray[np.intp]:
     """About `size` rows, or all of them."""
     return np.arange(n_rows) if n_rows <= size else np.flatnonzero(uniforms(key, n_rows) < size / n_rows)
+
+
+def first_rows_drawn(key: int, n_rows: int, count: int) -> NDArray[np.bool_]:
+    """Marks exactly `count` rows: those with the lowest draws, and among equal draws the first."""
+    ranks = (uniforms(key, n_rows) * 2.0**24).astype(np.int64) << 32 | np.arange(n_rows)
+    return ranks <= np.partition(ranks, count - 1)[count - 1]

@@ -1,6 +1,6 @@
 """What estimators ask of a back end."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -59,7 +59,7 @@ class Booster(Protocol):
 
 @dataclass(frozen=True)
 class Loads:
-    """Each row's weight and value as integers (see `fastensemble_kernels.cpu.forest.state`), with their units."""
+    """Each row's load (see `fastensemble_kernels.cpu.forest.state`), and the units of loads."""
 
     by_row: NDArray[np.float64]
     weight_unit: float
@@ -70,22 +70,28 @@ class Loads:
 
 @dataclass(frozen=True)
 class TreeOrder:
-    """One deep tree to grow. Without a bootstrap, `n_draws` is 0."""
+    """One deep tree to grow, on `n_draws` drawn rows (0 for all the rows) and `columns` (None for all)."""
 
     key: int
     bag_key: int
     n_draws: int
+    replace: bool = True
+    columns: NDArray[np.int32] | None = None
 
 
 @dataclass(frozen=True)
 class ForestTask:
-    """`target` holds class numbers if `n_classes` is not 0. `loads_for` maps a tree's draws to its loads."""
+    """`target` holds class numbers if `n_classes` is not 0. `loads_for` maps a tree's draws to its loads.
+
+    `random_thresholds` are the features of the bins, if thresholds are to be drawn over their values.
+    """
 
     criterion: str
     target: NDArray[Any]
     n_classes: int
     loads_for: Callable[[NDArray[np.int32]], Loads]
     limits: TreeLimits
+    random_thresholds: Features | None = None
 
 
 class Backend(Protocol):
@@ -95,4 +101,4 @@ class Backend(Protocol):
 
     def grow_forest(
         self, bins: Any, task: ForestTask, orders: Sequence[TreeOrder], n_threads: int
-    ) -> Iterator[Trees]: ...
+    ) -> Generator[Trees, None, None]: ...

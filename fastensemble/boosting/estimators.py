@@ -61,10 +61,11 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
     Parameters
     ----------
     loss : str, default="squared_error"
-        "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie". The last three
-        use a log link, and need targets of 0 or more; gamma needs positive ones.
+        "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma" or "tweedie". The last
+        three use a log link, and need targets of 0 or more; gamma needs positive ones.
     alpha : float, default=0.9
-        The quantile to predict, or for Huber the quantile of the absolute residuals where the loss turns linear.
+        The quantile to predict. For Huber, the quantile of the absolute residuals where the loss turns
+        linear.
     tweedie_power : float, default=1.5
         From 1 (Poisson) to 2 (gamma).
 {BOOSTING_PARAMETERS}

@@ -51,7 +51,7 @@ def boost(
     on_round: Callable[[], Any],
 ) -> History:
     """With `patience`, stops after that many rounds without a better validation loss, and keeps the best."""
-    weights = np.ones(1) if task.weights is None else task.weights
+    weights: Any = np.ones(1) if task.weights is None else task.weights
     training_weight, validation_weight = (
         float(np.broadcast_to(weights, rows.shape).sum(dtype=np.float64, where=rows))
         for rows in (~task.is_validation, task.is_validation)
@@ -86,7 +86,7 @@ def assemble(rounds: list[list[NDArray[Any]]], score_unit: float, learning_rate:
     """Grown trees as the model stores them, in the target's own units."""
     grown = [tree for trees in rounds for tree in trees]
     records = np.frombuffer(b"".join(grown), grown[0].dtype)
-    nodes = {name: records[name].astype(dtype) for name, dtype in NODE_FIELDS.items()}
+    nodes: dict[str, Any] = {name: records[name].astype(dtype) for name, dtype in NODE_FIELDS.items()}
     is_leaf = nodes["feature"] == LEAF
     values = records["value"][is_leaf]
     if not np.abs(values).max() < DIVERGED:

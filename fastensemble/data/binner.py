@@ -115,7 +115,7 @@ class Binner:
             )
 
     def bin_entries(self, block: sparse.csc_array, which: NDArray[np.intp]) -> sparse.csc_array:
-        """The bins of the stored entries of `block`, whose columns belong to the rows `which` of the output."""
+        """The bins of the stored entries of `block`, whose columns are the output rows `which`."""
         data, starts = block.data, block.indptr[:-1].astype(np.int64)
         bins = np.empty(len(data), np.uint8)
         sources = self._sources(
@@ -135,4 +135,4 @@ class Binner:
     def _run(
         self, sources: NDArray[np.int64], dtype: np.dtype[Any], tile: int, out: NDArray[np.uint8]
     ) -> None:
-        number_binner(dtype.type)(sources, len(sources), tile, self.search_tables(dtype).ctypes.data, out)
+        number_binner(dtype)(sources, len(sources), tile, self.search_tables(dtype).ctypes.data, out)

@@ -7,6 +7,7 @@ row sees its own target, and a count.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,10 +28,11 @@ SIGNIFICANT = 3.0  # standard errors
 class Responses:
     """What levels are ordered by. `weights` are 0 for the rows whose targets must stay unseen."""
 
-    target: NDArray[np.float64] | NDArray[np.int32]
+    target: NDArray[Any]
     n_classes: int
     weights: NDArray[np.float64]
     seed: int
+    in_sample: bool = False
 
     @cached_property
     def centred(self) -> NDArray[np.float64]:
@@ -58,13 +60,13 @@ def encode_levels(
     shape, weights = (1 + N_FOLDS, n_levels + 1), responses.weights
     cells = responses.folds * np.intp(shape[1]) + codes
 
-    def sum_by_cell(values: NDArray[np.float64] | None) -> NDArray[np.float64]:
+    def sum_by_cell(values: NDArray[np.float64] | None) -> NDArray[Any]:
         return np.bincount(cells, values, minlength=shape[0] * shape[1]).reshape(shape)
 
     cell_rows = sum_by_cell(None)
     counts = cell_rows[1:].sum(axis=0)
     is_level = (counts > 0) & (np.arange(shape[1]) > 0)
-    n_present, n_rows = int(is_level.sum()), counts[is_level].sum()
+    n_present, n_rows = int(is_level.sum()), int(counts[is_level].sum())
     are_common = n_present < MAX_BINS and n_present * COMMON_ROWS <= n_rows
 
     features = []
@@ -79,7 +81,7 @@ def encode_levels(
             prior_weight = level_weights[is_level].mean() / max(ratio - 1, 1e-3)
             means = (cell_sums.sum(axis=0) - cell_sums) / (level_weights - cell_weights + prior_weight)
             chance_spread = np.sqrt(2 / (n_present - 1) + 2 / max(n_rows - n_present, 1))
-            if are_common and ratio >= CLEAR_RATIO:
+            if responses.in_sample or (are_common and ratio >= CLEAR_RATIO):
                 features.append(means[0].argsort(kind="stable").argsort().astype(float))
                 keeps_order = False
             elif n_present > FEW_LEVELS and ratio > 1 + SIGNIFICANT * chance_spread:
@@ -87,7 +89,9 @@ def encode_levels(
                 features.append(np.where(np.vstack([counts, counts - cell_rows[1:]]) > 0, means, np.nan))
     if keeps_order:
         features.append(np.arange(shape[1], dtype=float))
-    elif not are_common and counts[is_level].var() > 2 * counts[is_level].mean():  # more uneven than chance
+    elif (
+        not (are_common or responses.in_sample) and counts[is_level].var() > 2 * counts[is_level].mean()
+    ):  # more uneven than chance
         features.append(np.where(counts > 1, counts, np.nan))
     tables = [
         _binned(np.broadcast_to(np.where(is_level, values, np.nan), shape), cell_rows, max_bins)

@@ -14,7 +14,7 @@ from fastensemble_kernels.cpu.edges import choose_edges
 Edges = NDArray[np.float64]
 SAMPLE_ROWS = 65_536
 MIN_SAMPLED_VALUES = 64  # besides the commonest one; with fewer, the whole column is read
-# In a very wide table, the columns that are nearly all zero share this many bins, or histograms would not fit.
+# In a very wide table, columns that are nearly all zero share this many bins, or histograms would not fit.
 SHARED_BINS, FEWEST_BINS, NEARLY_ALL = 2**17, 15, 0.9
 THREADED_CELLS = 200_000
 

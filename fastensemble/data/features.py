@@ -66,9 +66,25 @@ class Features:
     def n_bins(self) -> NDArray[np.int64]:
         """With the missing bin."""
         counts = np.diff(self.edge_start) + 2
-        for feature in np.flatnonzero(self.is_categorical):
+        for feature in np.flatnonzero(self.is_categorical).tolist():
             counts[feature] = int(self[feature][2].max()) + 1
         return counts
+
+    def bin_positions(self) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """Where each feature's bins start, and a typical value of each bin. Levels are evenly spaced."""
+        runs = []
+        for feature, n_bins in enumerate(self.n_bins.tolist()):
+            edges = self[feature][1]
+            is_finite = np.abs(edges) < np.finfo(float).max
+            if is_finite.sum() < 2:
+                runs.append(np.arange(n_bins, dtype=float))
+                continue
+            quarter = (
+                np.clip(edges, edges[is_finite][0], edges[is_finite][-1]) / 4
+            )  # a scale that cannot overflow
+            bounds = np.concatenate([[2 * quarter[0] - quarter[1]], quarter, [2 * quarter[-1] - quarter[-2]]])
+            runs.append(np.concatenate([[0.0], bounds[:-1] / 2 + bounds[1:] / 2]))
+        return starts_of(self.n_bins), np.concatenate([_NO_EDGES, *runs])
 
     def followed_by(self, other: Self) -> Self:
         return self.of([features[index] for features in (self, other) for index in range(len(features))])

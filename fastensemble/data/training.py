@@ -60,9 +60,16 @@ class TrainingSet:
         return 0 if self.classes is None else len(self.classes)
 
     def learn_features(
-        self, max_bins: int, n_threads: int, is_held_out: NDArray[np.bool_] | None = None
+        self,
+        max_bins: int,
+        n_threads: int,
+        is_held_out: NDArray[np.bool_] | None = None,
+        in_sample: bool = False,
     ) -> tuple[Features, TrainingView]:
-        """Nothing is learned from the targets of the rows that are held out."""
+        """Nothing is learned from the targets of the rows that are held out.
+
+        `in_sample` ranks levels by the targets of all the rows, so training rows are binned like new ones.
+        """
         examples = self.examples
         weights = (
             np.broadcast_to(1.0, len(examples))
@@ -71,5 +78,5 @@ class TrainingSet:
         )
         if is_held_out is not None and self.schema.level_counts:
             weights = weights * ~is_held_out
-        responses = Responses(examples.target, self.n_classes, weights, self.seed)
+        responses = Responses(examples.target, self.n_classes, weights, self.seed, in_sample)
         return learn_features(self.schema, examples.table, responses, max_bins, n_threads)

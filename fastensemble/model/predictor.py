@@ -79,7 +79,7 @@ class Predictor:
         return out
 
     def predict_few(self, rows: NDArray[Any], link: int) -> NDArray[np.float64] | None:
-        """The short way for a few rows that hold every column as a plain number, or None if they cannot take it."""
+        """The short way for a few rows of plain floats, or None if they cannot take it."""
         entry = self._row_models.get(rows.dtype) or self._row_model(rows.dtype)
         if entry is None:
             return None
@@ -161,4 +161,4 @@ class Predictor:
             baseline=self.baseline,
             divisor=self.divisor,
         )
-        return self._row_models.setdefault(dtype, (few_rows.few_rows_kernel(dtype.type).unchecked, model))
+        return self._row_models.setdefault(dtype, (few_rows.few_rows_kernel(dtype).unchecked, model))

@@ -115,7 +115,11 @@ class Kernel:
     @cached_property
     def unchecked(self) -> Callable[..., Any]:
         """The C function itself, which takes addresses in place of arrays and structs."""
-        c_types = {types.int64: ctypes.c_int64, types.float64: ctypes.c_double, types.void: None}
+        c_types: dict[Any, Any] = {
+            types.int64: ctypes.c_int64,
+            types.float64: ctypes.c_double,
+            types.void: None,
+        }
         return ctypes.CFUNCTYPE(
             *[c_types.get(kind, ctypes.c_void_p) for kind in (self.result, *self.parameters)]
         )(self.address)

@@ -56,7 +56,7 @@ class Bins(Struct):
 
 
 class GrownNode(Struct):
-    """A node as the boosting grower hands it over. The fields are NODE_FIELDS, with a leaf's value beside them."""
+    """A node as the boosting grower hands it over. It has NODE_FIELDS, and a leaf's value."""
 
     feature: int
     child: int

@@ -165,7 +165,7 @@ def store(pointer: Any, vector: Any) -> Any:
 
 @_operation
 def gather(table: Any, indices: Any, lanes: Any) -> Any:
-    """`table[indices[i]]` for each lane, by scalar loads, which beat gather instructions on most processors."""
+    """`table[indices[i]]` for each lane, by scalar loads, which mostly beat gather instructions."""
     kind = VectorType(table.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, base: Any, places: Any, _: Any) -> Any:

@@ -1,7 +1,7 @@
 """Deep trees on the CPU: each thread grows whole trees in buffers of its own."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fastensemble.backends.interface import NO_LIMIT, ForestTask, TreeOrder
 from fastensemble.model.trees import Trees
+from fastensemble.randomness import first_rows_drawn
 from fastensemble_kernels.cpu.forest import state
 from fastensemble_kernels.cpu.forest.criteria import criterion_kernel
 from fastensemble_kernels.cpu.forest.grow import draw_bootstrap, grow_tree
@@ -22,15 +23,20 @@ def draws_of(order: TreeOrder, n_rows: int) -> NDArray[np.int32]:
     """How often each row is in a tree's sample."""
     if order.n_draws == 0:
         return np.ones(n_rows, np.int32)
+    if not order.replace:
+        return first_rows_drawn(order.bag_key, n_rows, order.n_draws).astype(np.int32)
     draws = np.zeros(n_rows, np.int32)
     draw_bootstrap(order.bag_key, order.n_draws, n_rows, draws)
     return draws
 
 
-def grow_forest(bins: Bins, task: ForestTask, orders: Sequence[TreeOrder], n_threads: int) -> Iterator[Trees]:
+def grow_forest(
+    bins: Bins, task: ForestTask, orders: Sequence[TreeOrder], n_threads: int
+) -> Generator[Trees, None, None]:
     """The trees, in order. Closing the iterator stops the threads."""
     rules, own = _rules(task), threading.local()
     grow_tree.address  # noqa: B018  (compiled here, where Ctrl-C can interrupt it)
+    every_column = np.arange(bins.n_columns, dtype=np.int32)
     pure_classes = np.eye(task.n_classes, max(task.n_classes, 1))
 
     def grow(order: TreeOrder) -> Trees:
@@ -40,6 +46,8 @@ def grow_forest(bins: Bins, task: ForestTask, orders: Sequence[TreeOrder], n_thr
         loads = task.loads_for(draws)
         grower.weight_unit, grower.gain_unit = loads.weight_unit, loads.gain_unit
         grower.value_unit, grower.value_centre = loads.value_unit, loads.value_centre
+        grower.columns = every_column if order.columns is None else order.columns
+        grower.n_columns = len(grower.columns)
         grow_tree(grower, order.key, draws, loads.by_row)
         n_nodes = grower.n_nodes
         return Trees(
@@ -59,6 +67,9 @@ def grow_forest(bins: Bins, task: ForestTask, orders: Sequence[TreeOrder], n_thr
 
 def _rules(task: ForestTask) -> state.Rules:
     limits, many_classes, takes_median = task.limits, task.n_classes > 2, task.criterion == "absolute_error"
+    first_positions, positions = (
+        (None, None) if task.random_thresholds is None else task.random_thresholds.bin_positions()
+    )
     return state.Rules(
         max_leaves=limits.max_leaves if limits.max_leaves < NO_LIMIT else 0,
         max_depth=limits.max_depth,
@@ -68,7 +79,9 @@ def _rules(task: ForestTask) -> state.Rules:
         n_classes=task.n_classes,
         class_lanes=-(-task.n_classes // state.LANES) * state.LANES if many_classes else 0,
         takes_median=takes_median,
-        find_split=criterion_kernel(task.criterion, many_classes).address,
+        find_split=criterion_kernel(task.criterion, many_classes, task.random_thresholds is not None).address,
+        bin_position=positions,
+        first_position=first_positions,
         target=None if task.n_classes else task.target,
         row_order=np.argsort(task.target, kind="stable").astype(np.int32) if takes_median else None,
         stop=allocate(1, np.int64),

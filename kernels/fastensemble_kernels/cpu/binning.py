@@ -26,8 +26,9 @@ def find_bin(table: NDArray[Any], value: float) -> int:
 
 
 @cache
-def number_binner(real: Any) -> Kernel:
+def number_binner(dtype: Any) -> Kernel:
     """The kernel for float32 or for float64 values and tables."""
+    real = dtype.type
 
     @kernel
     def bin_numbers(

@@ -33,7 +33,9 @@ class RowModel(Struct):
 
 
 @cache
-def few_rows_kernel(real: Any) -> Kernel:
+def few_rows_kernel(dtype: Any) -> Kernel:
+    real = dtype.type
+
     @kernel
     def predict_few_rows(model: RowModel, link: int, rows_id: int, out_id: int) -> None:
         """The ids are those of two 2-D ndarrays: the rows, and a C-ordered float64 result."""

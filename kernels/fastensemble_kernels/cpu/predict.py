@@ -18,8 +18,8 @@ MAX_SWEPT_LEAVES = 256
 MIN_SWEPT_ROWS = 24
 WALK_ROWS = 1024
 LANES = 8
-# A packed node is [child 32 | row of the bins 23 | missing_right 1 | threshold - missing_right 8]. A leaf holds
-# the complement of its row of values in place of the child, so it is negative.
+# A packed node is [child 32 | row of the bins 23 | missing_right 1 | threshold - missing_right 8]. A leaf
+# holds the complement of its row of values in place of the child, so it is negative.
 MAX_USED_FEATURES = 1 << 23
 SHIFT_BIT, FEATURE_SHIFT, CHILD_SHIFT = 8, 9, 32
 

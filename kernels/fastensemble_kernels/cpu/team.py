@@ -29,6 +29,8 @@ class Team(Struct):
     task: int
     context: int
     n_tasks: int
+    n_jobs_run: int  # shared ones, each of which ends in a barrier; for benchmarks
+    n_tasks_run: int
 
 
 @inner
@@ -47,6 +49,7 @@ def run_job(team: Team, task: int, context: int, n_tasks: int) -> None:
             call(task, context, index, 0)
         return
     team.task, team.context, team.n_tasks = task, context, n_tasks
+    team.n_jobs_run, team.n_tasks_run = team.n_jobs_run + 1, team.n_tasks_run + n_tasks
     team.counters[FINISHED] = 0
     atomic_add(team.counters + UNCLAIMED, n_tasks)
     while atomic_load(team.counters + FINISHED) < n_tasks:
@@ -72,9 +75,10 @@ def help_until_idle(team: Team, worker: int) -> None:
 
 def new_team(size: int) -> Team:
     """The leader does all the work, except while the team is `staffed`."""
-    system_call = (
-        ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
-    )
+    if sys.platform == "win32":
+        system_call = ctypes.windll.kernel32.SwitchToThread
+    else:
+        system_call = ctypes.CDLL(None).sched_yield
     yield_core = ctypes.cast(system_call, ctypes.c_void_p).value
     return Team(size=size, counters=allocate(DISMISSED + 1, np.int64), yield_core=yield_core)
 

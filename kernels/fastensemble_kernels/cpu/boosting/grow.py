@@ -82,6 +82,7 @@ def _plan_shares(grower: Grower) -> int:
     n_panels, rows = grower.panels.count, 0.0
     for build in range(grower.n_builds):
         rows += grower.nodes[grower.builds[build].node].count * n_panels
+    grower.cells_added += int(rows) // max(n_panels, 1) * grower.bins.n_features
     grower.work += int(rows) + grower.n_builds * grower.panels.first_cell[grower.bins.n_features] // 4
     share_rows = max(rows / (SHARES_PER_THREAD * grower.team.size), MIN_SHARE_ROWS)
     most_shares = grower.rows.n_blocks if grower.team.size > 1 else 1
@@ -169,6 +170,7 @@ def _expand_batch(grower: Grower) -> None:
         if grower.nodes[guess].left == 0:
             _expand(grower, guess)
             rows += grower.nodes[guess].count
+    grower.rows_moved += int(rows)
     grower.n_row_tasks = min(1 + int(rows) // MIN_PARTITION_ROWS, grower.team.size, grower.rows.n_blocks)
     _run(grower, grower.rules.partition, grower.n_row_tasks)
 
@@ -194,7 +196,7 @@ def _finish_tree(grower: Grower) -> None:
             out.gain, out.value = node.gain * per_hessian / (per_gradient * per_gradient), 0
             continue
         step = -node.gradient / max(node.hessian + grower.l2, grower.min_hessian) * per_hessian / per_gradient
-        out.value = np.float32(min(max(rules.learning_rate * step, -rules.max_step), rules.max_step))
+        out.value = float(np.float32(min(max(rules.learning_rate * step, -rules.max_step), rules.max_step)))
         out.feature, out.threshold, out.child, out.missing_right, out.gain = LEAF, 0, 0, 0, 0
         node.first_residual = n_residuals
         n_residuals += int(node.count)

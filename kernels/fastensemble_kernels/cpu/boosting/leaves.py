@@ -1,4 +1,4 @@
-"""The end of a tree: each leaf's weight, the line search of the robust losses, and the update of the scores."""
+"""The end of a tree: leaf weights, the line search of the robust losses, and the update of the scores."""
 
 from functools import cache
 
@@ -86,7 +86,7 @@ def leaf_task(loss: str) -> Kernel:
             for at in range(count):
                 pull += int(min(max((_unsortable(residuals[at]) - step) / delta, -1.0), 1.0) * weights[at])
             step += delta * pull / weight_sum
-        leaf.value = np.float32(grower.rules.learning_rate * step)
+        leaf.value = float(np.float32(grower.rules.learning_rate * step))
 
     return measure_leaf
 

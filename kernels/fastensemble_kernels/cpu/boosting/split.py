@@ -1,8 +1,8 @@
 """Finding the best split of a node in its histogram.
 
 Among splits of equal gain, the column of lowest rank wins, then the first feature, then missing values on the
-left, then the lowest threshold. Columns outside the node's sample count only if no sampled one has a split, and
-then in order of rank.
+left, then the lowest threshold. Columns outside the node's sample count only if no sampled one has a split,
+and then in order of rank.
 """
 
 import numpy as np

@@ -170,6 +170,8 @@ class Grower(Struct):
     pause_after: int  # units of work
     defers_scans: int  # pause between building histograms and scanning them, so that shares can be summed
     work: int
+    cells_added: int  # totals over all the trees, for benchmarks
+    rows_moved: int
 
     gradient_scale: float  # from a row's value to its integer
     hessian_scale: float

@@ -16,7 +16,7 @@ SEARCH_COST = 12  # of one binary search, in sparse entries read in order
 
 @inline
 def panel_bytes(bins: Bins, slot: int) -> NDArray[np.uint8]:
-    panel = np.int64(np.uint32(slot) // np.uint32(PANEL_FEATURES))
+    panel = int(np.int64(np.uint32(slot) // np.uint32(PANEL_FEATURES)))
     return bins.by_row + (panel * (bins.stride * PANEL_BYTES - PANEL_FEATURES) + slot)
 
 

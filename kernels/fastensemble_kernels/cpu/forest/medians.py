@@ -8,8 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble_kernels.cpu.forest.columns import count_rows, leaves_are_large_enough, read_bins
-from fastensemble_kernels.cpu.forest.search import Best, offer_one
-from fastensemble_kernels.cpu.forest.state import LOAD, VALUE, WEIGHT, Grower, Node, split_code
+from fastensemble_kernels.cpu.forest.random_cuts import draw_cut
+from fastensemble_kernels.cpu.forest.search import Best, no_split, offer_one
+from fastensemble_kernels.cpu.forest.state import (
+    LOAD,
+    MISSING_SHIFT,
+    NO_CUT,
+    VALUE,
+    WEIGHT,
+    Grower,
+    Node,
+    split_code,
+)
 from fastensemble_kernels.jit import inline, inner
 from fastensemble_kernels.layout import MISSING_BIN
 from fastensemble_kernels.vectors import Vector, full, lane, load, store
@@ -45,6 +55,24 @@ def _deviation(tree: NDArray[np.float64], loads: NDArray[np.float64], count: int
 @inline
 def median_scan(grower: Grower, node: Node, feature: int, visit: int, best: Best) -> Best:
     read_bins(grower, node, feature)
+    return _scan_bins(grower, node, visit, best)
+
+
+@inline
+def random_median_scan(grower: Grower, node: Node, feature: int, visit: int, best: Best) -> Best:
+    read_bins(grower, node, feature)
+    cut = draw_cut(grower, node, feature)
+    if cut == NO_CUT:
+        return best
+    shift, node_bins = cut >> MISSING_SHIFT, grower.node_bins
+    for at in range(node.count):  # two bins are left, so the drawn cut is the only candidate
+        node_bins[at] = 1 + ((node_bins[at] - shift) & 255 > (cut - shift) & 255)
+    gains = _scan_bins(grower, node, visit, no_split())[0]
+    return offer_one(best, lane(gains, 0), split_code(visit, 0, cut))
+
+
+@inner
+def _scan_bins(grower: Grower, node: Node, visit: int, best: Best) -> Best:
     count_rows(grower, node)
     count, node_bins, by_bin, loads = (
         node.count,

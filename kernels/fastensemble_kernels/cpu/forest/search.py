@@ -22,6 +22,11 @@ FIRST_DRAW = 2  # a node's key gives its children's keys with 0 and 1, and its c
 
 
 @inline
+def no_split() -> Best:
+    return full(LANES, NO_GAIN, np.float64), full(LANES, NO_CODE, np.int64)
+
+
+@inline
 def offer(best: Best, gains: Vector, codes: Vector) -> Best:
     wins = (gains > best[0]) | ((gains == best[0]) & (codes < best[1]))
     return where(wins, gains, best[0]), where(wins, codes, best[1])
@@ -44,14 +49,14 @@ def split_finder(scan: Scan, prepare: Any = no_preparation) -> Kernel:
         bins, order, swapped, key = grower.bins, grower.column_order, grower.swapped, node.key
         note_positions(grower, node)
         prepare(grower, node)
-        best = full(LANES, NO_GAIN, np.float64), full(LANES, NO_CODE, np.int64)
+        best = no_split()
         enough = 1 if node.count == 2 else grower.rules.max_features  # every split of two rows gains the same
         n_drawn = n_visits = 0
-        while n_drawn < bins.n_columns and (n_drawn < enough or bits(best[0] > NO_GAIN) == 0):
+        while n_drawn < grower.n_columns and (n_drawn < enough or bits(best[0] > NO_GAIN) == 0):
             pick = swapped[n_drawn] = n_drawn + below(
-                mix(key, FIRST_DRAW + n_drawn), bins.n_columns - n_drawn
+                mix(key, FIRST_DRAW + n_drawn), grower.n_columns - n_drawn
             )
-            column, order[pick] = order[pick], order[n_drawn]
+            column, order[pick] = grower.columns[order[pick]], order[n_drawn]
             n_drawn += 1
             for feature in range(bins.column_start[column], bins.column_start[column + 1]):
                 grower.visited[n_visits] = feature

@@ -19,7 +19,7 @@ LANES = 8  # float64 values in one vector
 BYTE_LANES = 64
 WEIGHT, VALUE = 0, 1
 LOAD = 2
-NO_GAIN = -np.inf
+NO_GAIN, NO_CUT = -np.inf, -1
 MISSING_SHIFT, VISIT_SHIFT = 8, 9  # in a code
 
 
@@ -35,7 +35,7 @@ class Rules(Struct):
     find_split: int  # address of the criterion's kernel
     target: NDArray[np.float64]  # by row; regression only
     row_order: NDArray[np.int32]  # may be null; the absolute error needs rows in the order of their targets
-    bin_position: NDArray[np.float32]  # random thresholds only: a typical value of each bin
+    bin_position: NDArray[np.float64]  # random thresholds only: a typical value of each bin
     first_position: NDArray[np.int64]  # by feature
     stop: NDArray[np.int64]
 
@@ -70,7 +70,9 @@ class Grower(Struct):
     pending: Records[Node]
     queue: Heap
 
-    column_order: NDArray[np.int32]  # the identity, between nodes
+    n_columns: int  # that this tree may use
+    columns: NDArray[np.int32]
+    column_order: NDArray[np.int32]  # positions in `columns`; the identity, between nodes
     swapped: NDArray[np.int32]
     visited: NDArray[np.int32]  # features, in the order of their visits
     node_bins: NDArray[np.uint8]  # one feature, by position in the node
