@@ -8,6 +8,15 @@ from typing import Any
 
 import numpy as np
 
+DEFAULT = object()
+# What textbooks and courses write: by parameter, its other name, and what its other values mean.
+VOCABULARY: dict[str, tuple[str | None, dict[str, Any]]] = {
+    "estimator": ("base_estimator", {}),
+    "max_features": (None, {"auto": DEFAULT}),
+    "criterion": (None, {"mse": "squared_error", "mae": "absolute_error"}),
+    "loss": (None, {"deviance": "log_loss", "ls": "squared_error", "lad": "absolute_error"}),
+}
+
 
 @dataclass(frozen=True)
 class Accepted:
@@ -74,10 +83,21 @@ def parameter(default: Any, accepted: Accepted, positional: bool = False) -> Any
     return field(default=default, metadata={"accepted": accepted}, kw_only=not positional)
 
 
+def resolved(estimator: Any, name: str) -> Any:
+    """A parameter's value in today's spelling."""
+    value, (other_name, meanings) = getattr(estimator, name), VOCABULARY.get(name, (None, {}))
+    if other_name and (other_value := getattr(estimator, other_name)) is not None:
+        if value is not None:
+            raise ValueError(f"{other_name} is another name for {name}, and both are set. Set only {name}.")
+        return other_value
+    meaning = meanings.get(value, value) if isinstance(value, str) else value
+    return getattr(type(estimator), name) if meaning is DEFAULT else meaning
+
+
 def check_parameters(estimator: Any) -> None:
     for declared in fields(estimator):
         value, accepted = getattr(estimator, declared.name), declared.metadata["accepted"]
-        if not accepted.test(value):
+        if not accepted.test(resolved(estimator, declared.name)):
             raise ValueError(
                 f"The {declared.name!r} parameter of {type(estimator).__name__} must be {accepted.description}. "
                 f"Got {value!r} instead."
