@@ -1,0 +1,90 @@
+"""An estimator's attributes must agree with its model: they choose what the kernels read and write."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from fastensemble.base import TreeEstimator
+from fastensemble.boosting.base import GradientBoosting
+from fastensemble.forest.base import Forest
+from fastensemble.model.ensemble import TreeEnsemble
+from fastensemble.storage.errors import is_int_in, require, require_array
+from fastensemble.storage.model_checks import MAX_COUNT
+from fastensemble_kernels.cpu.links import EXP, IDENTITY, SOFTMAX, TWO_COLUMN_LINKS
+
+
+def check_estimator(estimator: Any) -> None:
+    estimator.get_params(deep=False)  # raises if one is absent
+    if not isinstance(estimator, TreeEstimator) or "model_" not in vars(estimator):
+        return
+    model = estimator.model_
+    require(type(model) is TreeEnsemble, "model_ is not a model")
+    require(is_int_in(estimator._seed, 0, 2**64), "the seed is out of range")
+    _check_columns(estimator, model)
+    _check_outputs(estimator, model)
+    if isinstance(estimator, GradientBoosting):
+        _check_boosting(estimator, model)
+    elif isinstance(estimator, Forest):
+        _check_forest(estimator, model)
+
+
+def _require_count(estimator: Any, name: str, count: int) -> None:
+    require(is_int_in(getattr(estimator, name), count, count), f"{name} is not the model's {count}")
+
+
+def _check_columns(estimator: Any, model: TreeEnsemble) -> None:
+    _require_count(estimator, "n_features_in_", model.schema.n_columns)
+    names = getattr(estimator, "feature_names_in_", None)
+    if names is not None:
+        require_array("feature_names_in_", names, object, model.schema.n_columns)
+        names = tuple(names)
+    require(names == model.schema.names, "feature_names_in_ differs from the model's columns")
+
+
+def _check_outputs(estimator: Any, model: TreeEnsemble) -> None:
+    link, n_outputs = estimator._link, len(model.baseline)
+    require(is_int_in(link, IDENTITY, SOFTMAX), "the link is unknown")
+    if not is_classifier(estimator):
+        require(link in (IDENTITY, EXP) and n_outputs == 1, "the link or the outputs are not a regressor's")
+        require(not hasattr(estimator, "classes_"), "a regressor has classes")
+        return
+    has_two_columns = link in TWO_COLUMN_LINKS
+    require(link != EXP and (n_outputs == 1 or not has_two_columns), "the link does not fit the outputs")
+    classes, n_classes = estimator.classes_, 2 if has_two_columns else n_outputs
+    require(
+        type(classes) is np.ndarray and classes.shape == (n_classes,) == (len(set(classes.tolist())),),
+        f"classes_ is not the model's {n_classes} distinct classes",
+    )
+    _require_count(estimator, "n_classes_", n_classes)
+
+
+def _check_boosting(estimator: Any, model: TreeEnsemble) -> None:
+    trees, n_outputs = model.trees, len(model.baseline)
+    require(
+        trees.values.shape[1] == 1 and trees.n_shared == 0 and not model.averages,
+        "the trees are not those of a booster",
+    )
+    require(not is_classifier(estimator) or estimator._link != IDENTITY, "the link gives no probabilities")
+    n_rounds, n_spare = divmod(len(trees), n_outputs)
+    require(n_spare == 0, "the last round lacks some of its trees")
+    _require_count(estimator, "n_trees_per_iteration_", n_outputs)
+    for name in ("n_estimators_", "n_iter_"):
+        _require_count(estimator, name, n_rounds)
+    require_array("train_score_", estimator.train_score_, np.float64, n_rounds)
+    require_array("validation_score_", estimator.validation_score_, np.float64, None)
+    require(len(estimator.validation_score_) in (0, n_rounds), "validation_score_ does not cover the rounds")
+
+
+def _check_forest(estimator: Any, model: TreeEnsemble) -> None:
+    # A warm start joins new trees to these, and numbers their rows of values from `n_shared`.
+    trees, n_classes = model.trees, len(getattr(estimator, "classes_", ()))
+    is_averaged = model.averages and estimator._link == IDENTITY
+    require(
+        is_averaged and trees.values.shape[1] == len(model.baseline) and trees.n_shared == n_classes,
+        "the trees are not those of a forest",
+    )
+    bag_sizes = estimator._bag_sizes
+    require_array("the sizes of the bags", bag_sizes, np.int64, len(trees))
+    require(0 <= bag_sizes.min() <= bag_sizes.max() <= MAX_COUNT, "the size of a bag is out of range")
+    require(type(estimator._rows_digest) is str, "the digest of the rows is not text")

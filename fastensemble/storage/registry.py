@@ -1,0 +1,125 @@
+"""The closed list of classes that a file may name, each under a tag that outlives moves between modules."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from sklearn import model_selection
+from sklearn.base import BaseEstimator
+from sklearn.utils import Bunch
+from sklearn.utils.metadata_routing import MetadataRequest, MethodMetadataRequest
+
+import fastensemble
+from fastensemble.data.features import Features
+from fastensemble.data.schema import Schema
+from fastensemble.model.ensemble import TreeEnsemble
+from fastensemble.model.trees import Trees
+from fastensemble.storage.errors import is_int_in, require
+from fastensemble.storage.estimator_checks import check_estimator
+from fastensemble.storage.model_checks import check_ensemble, check_features, check_schema, check_trees
+
+State = dict[str, Any]
+SPLITTERS = (
+    "GroupKFold",
+    "GroupShuffleSplit",
+    "KFold",
+    "LeaveOneGroupOut",
+    "LeaveOneOut",
+    "PredefinedSplit",
+    "ShuffleSplit",
+    "StratifiedGroupKFold",
+    "StratifiedKFold",
+    "StratifiedShuffleSplit",
+    "TimeSeriesSplit",
+)
+BIT_GENERATORS = {
+    name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+}
+
+
+@dataclass(frozen=True)
+class StoredType:
+    """`check` refuses an instance that is not safe to use. It may rely on its parts having been checked."""
+
+    cls: type
+    state_of: Callable[[Any], State]
+    rebuild: Callable[[State], Any]
+    check: Callable[[Any], None] = lambda instance: None
+
+
+@cache
+def stored_types() -> dict[str, StoredType]:
+    exported = {name: getattr(fastensemble, name) for name in fastensemble.__all__}
+    return {
+        "schema": _by_arguments(Schema, check=check_schema),
+        "features": _by_arguments(Features, check=check_features),
+        "trees": _by_arguments(Trees, check=check_trees),
+        "tree_ensemble": _by_arguments(TreeEnsemble, check=check_ensemble),
+        "bunch": StoredType(Bunch, dict, lambda state: Bunch(**state)),
+        "metadata_request": StoredType(MetadataRequest, _requests_by_method, _metadata_request),
+        "generator": StoredType(np.random.Generator, lambda each: each.bit_generator.state, _generator),
+        "random_state": StoredType(
+            np.random.RandomState, lambda each: each.get_state(legacy=False), _random_state
+        ),
+        **{name: _by_arguments(getattr(model_selection, name)) for name in SPLITTERS},
+        **{
+            name: StoredType(cls, lambda each: each.__getstate__(), partial(_estimator, cls), check_estimator)
+            for name, cls in exported.items()
+            if isinstance(cls, type) and issubclass(cls, BaseEstimator)
+        },
+    }
+
+
+def _by_arguments(cls: type, **options: Any) -> StoredType:
+    """For a class that keeps each argument of its constructor as an attribute."""
+    names = list(inspect.signature(cls).parameters)
+    return StoredType(
+        cls, lambda each: {name: getattr(each, name) for name in names}, lambda state: cls(**state), **options
+    )
+
+
+def _estimator(cls: type[BaseEstimator], state: State) -> BaseEstimator:
+    for name in state:
+        hides_code = name.startswith("__") or hasattr(inspect.getattr_static(cls, name, None), "__get__")
+        require(not hides_code, f"the attribute {name!r:.60} would hide a method of {cls.__name__}")
+    estimator = object.__new__(cls)
+    estimator.__setstate__(state)
+    return estimator
+
+
+def _requests_by_method(request: MetadataRequest) -> State:
+    return {
+        name: each.requests for name, each in vars(request).items() if isinstance(each, MethodMetadataRequest)
+    }
+
+
+def _metadata_request(state: State) -> MetadataRequest:
+    request = MetadataRequest(owner="the loaded estimator")
+    for method, requests in _requests_by_method(request).items():
+        requests.update(state.get(method, {}))
+    return request
+
+
+def _bit_generator(state: State) -> np.random.BitGenerator:
+    # NumPy reads its buffers at these positions without checking them.
+    positions = (state["state"].get("pos", 0), 624), (state.get("buffer_pos", 0), 4)
+    require(
+        all(is_int_in(position, 0, end) for position, end in positions),
+        "a random generator's position is outside its buffer",
+    )
+    bit_generator = BIT_GENERATORS[state["bit_generator"]](0)
+    bit_generator.state = state
+    return bit_generator
+
+
+def _generator(state: State) -> np.random.Generator:
+    return np.random.Generator(_bit_generator(state))
+
+
+def _random_state(state: State) -> np.random.RandomState:
+    random_state = np.random.RandomState(_bit_generator(state))
+    random_state.set_state(state)
+    return random_state
