@@ -1,0 +1,19 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.oracle", "tests.kernels.guards", "tests.behaviour.estimators")
+
+# The first example may have to compile kernels, so nothing is judged by the clock.
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def guarded():
+    """Fails the test if a kernel writes outside a buffer."""
+    from tests.kernels.guards import guarded_buffers
+
+    with guarded_buffers():
+        yield

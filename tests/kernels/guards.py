@@ -1,0 +1,33 @@
+"""Guard bytes round every buffer that kernels get."""
+
+import sys
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from fastensemble_kernels import structs
+
+LINE, GUARD, PATTERN = structs.CACHE_LINE, 256, 0xA5
+
+
+@contextmanager
+def guarded_buffers():
+    """`allocate` promises one spare line after a buffer. The bytes before it and beyond that must not change."""
+    original, handed_out = structs.allocate, []
+
+    def allocate(shape, dtype):
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        raw = original(GUARD + size + LINE + GUARD, np.uint8)
+        raw[:GUARD] = raw[-GUARD:] = PATTERN
+        handed_out.append((raw, sys._getframe(1).f_code.co_name, sys._getframe(1).f_lineno))
+        return raw[GUARD : GUARD + size].view(dtype).reshape(shape)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name, module in list(sys.modules.items()):
+            if name.startswith("fastensemble") and vars(module).get("allocate") is original:
+                patch.setattr(module, "allocate", allocate)
+        yield
+    for raw, function, line in handed_out:
+        assert (raw[:GUARD] == PATTERN).all(), f"write before the buffer from {function}, line {line}"
+        assert (raw[-GUARD:] == PATTERN).all(), f"write beyond the buffer from {function}, line {line}"
