@@ -1,5 +1,7 @@
 """How many threads to use, and running coarse tasks on them."""
 
+import os
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -10,15 +12,19 @@ import joblib
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Counting reads the cgroup's files, which takes longer than a small prediction.
-_usable_cores = cache(joblib.cpu_count)
+
+@cache
+def _usable_cores(affinity: frozenset[int]) -> int:
+    """Counted once for each affinity: it reads the cgroup's files, which is slower than a small prediction."""
+    return joblib.cpu_count()
 
 
 def thread_count(n_jobs: int | None) -> int:
     """None means every usable core; -1 does too, -2 one fewer, and so on."""
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
-    return max(_usable_cores() + 1 + (n_jobs or -1), 1)
+    affinity = frozenset(os.sched_getaffinity(0) if sys.platform == "linux" else ())
+    return max(_usable_cores(affinity) + 1 + (n_jobs or -1), 1)
 
 
 def map_in_threads(function: Callable[[T], R], items: Sequence[T], n_threads: int) -> list[R]:

@@ -77,6 +77,7 @@ class TreeOrder:
     n_draws: int
     replace: bool = True
     columns: NDArray[np.int32] | None = None
+    draws: NDArray[np.int32] | None = None  # by row, in place of drawing them
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from fastensemble.boosting.base import BOOSTING_PARAMETERS, GradientBoosting
 from fastensemble.classifier import TreeClassifier
 from fastensemble.data.training import TrainingSet
 from fastensemble.losses import Loss, classification_loss, regression_loss
-from fastensemble.parameters import CHECKED_LATER, number, one_of, parameter, refuse_unused
+from fastensemble.parameters import CHECKED_LATER, number, one_of, parameter, refuse_unused, resolved
 from fastensemble_kernels.cpu.links import IDENTITY
 
 
@@ -51,7 +51,7 @@ class GradientBoostingClassifier(TreeClassifier, GradientBoosting):
     def _loss_for(self, data: TrainingSet) -> Loss:
         if data.n_classes < 2:
             raise ValueError(f"y has only one class, {data.classes}. Boosting needs at least two classes.")
-        return classification_loss(self.loss, data.n_classes)
+        return classification_loss(resolved(self, "loss"), data.n_classes)
 
 
 @dataclass(repr=False, eq=False)
@@ -91,7 +91,7 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
             refuse_unused(self, "alpha", f"loss={self.loss!r} does not use it")
         if self.loss != "tweedie":
             refuse_unused(self, "tweedie_power", f"loss={self.loss!r} does not use it")
-        return regression_loss(self.loss, float(self.alpha), float(self.tweedie_power))
+        return regression_loss(resolved(self, "loss"), float(self.alpha), float(self.tweedie_power))
 
 
 def _without_lone_column(scores: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -85,7 +85,7 @@ def boost(
 def assemble(rounds: list[list[NDArray[Any]]], score_unit: float, learning_rate: float) -> Trees:
     """Grown trees as the model stores them, in the target's own units."""
     grown = [tree for trees in rounds for tree in trees]
-    records = np.frombuffer(b"".join(grown), grown[0].dtype)
+    records = np.frombuffer(b"".join(tree.data for tree in grown), grown[0].dtype)
     nodes: dict[str, Any] = {name: records[name].astype(dtype) for name, dtype in NODE_FIELDS.items()}
     is_leaf = nodes["feature"] == LEAF
     values = records["value"][is_leaf]

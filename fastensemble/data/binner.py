@@ -39,9 +39,12 @@ class Binner:
         }
         self.n_edges = np.diff(features.edge_start)[chosen]
         self.table_start = starts_of(FAN * (self.n_edges // FAN + 2))
+        self._kept_tables: dict[Any, NDArray[Any]] = {}
 
     def search_tables(self, dtype: Any) -> NDArray[Any]:
-        return self._tables32 if dtype == np.float32 else self._tables64
+        """Kernels hold its address, so threads that race to build it must all keep the same one."""
+        tables = self._tables32 if dtype == np.float32 else self._tables64
+        return self._kept_tables.setdefault(tables.dtype, tables)
 
     @cached_property
     def _tables64(self) -> NDArray[np.float64]:

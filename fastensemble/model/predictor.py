@@ -83,7 +83,7 @@ class Predictor:
         entry = self._row_models.get(rows.dtype) or self._row_model(rows.dtype)
         if entry is None:
             return None
-        out = np.empty((len(rows), 2 if link in TWO_COLUMN_LINKS else self.n_outputs))
+        out = np.empty((len(rows), self._out_width(link)))
         entry[0](entry[1].address, link, id(rows), id(out))
         return out
 
@@ -93,6 +93,8 @@ class Predictor:
         """The predictions of the first trees, for each number of them in `stage_ends`."""
         batches, done = self._over_ranges(lambda rows: (rows, self._batch(table, rows)), table, n_threads), 0
         for end in stage_ends:
+            if not done <= end <= self.n_trees:
+                raise ValueError(f"A stage cannot end at tree {end} of {self.n_trees}, after tree {done}.")
             out = np.empty((table.n_rows, self._out_width(link)))
             for rows, batch in batches:
                 run_trees(self.packed, done, end, batch)
@@ -129,7 +131,7 @@ class Predictor:
         return out
 
     def _out_width(self, link: int) -> int:
-        return 2 if link in TWO_COLUMN_LINKS else self.n_outputs
+        return self.n_outputs + (link in TWO_COLUMN_LINKS)
 
     def _over_ranges(self, function: Callable[[slice], Any], table: Table, n_threads: int) -> list[Any]:
         n_threads = min(n_threads, 1 + table.n_rows * self.row_cost // THREADED_WORK)

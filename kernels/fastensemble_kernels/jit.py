@@ -90,7 +90,10 @@ def _name_variant(function: Any) -> None:
     """Name a closure after what it captures: loaded code is linked by name, so names must not clash."""
     captured = [cell.cell_contents for cell in function.__closure__ or ()]
     if captured:
-        names = [getattr(value, "__qualname__", None) or repr(value) for value in captured]
+        names = [
+            (value.__module__, value.__qualname__) if callable(value) else value
+            for value in (function, *captured)
+        ]
         function.__qualname__ = f"{function.__name__}_{hashlib.sha256(repr(names).encode()).hexdigest()[:12]}"
 
 

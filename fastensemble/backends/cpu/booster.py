@@ -33,7 +33,7 @@ MIN_BLOCK_ROWS = 2048
 GUESS_COST = 3
 PAUSE_AFTER = 10_000_000  # rows of one panel, about a tenth of a second, so that Python can notice Ctrl-C
 SMALL_TREE_CELLS = 8_000_000  # rows times features, up to which the classes of a round grow side by side
-CLASS_TREES_PER_THREAD = 16
+CLASS_TREE_WORK = 50_000_000  # cells that one thread handles before Python gets its turn
 
 
 @contextmanager
@@ -57,10 +57,9 @@ class CpuBooster:
                 new_grower(new_team(1), bins, panels, self.rows, rules, task, team.size)
                 for _ in range(team.size)
             ]
-            capacity, at_once = (
-                len(growers[0].tree.memory),
-                min(CLASS_TREES_PER_THREAD * team.size, self.n_outputs),
-            )
+            tree_work = rules.max_leaves * int(panels.first_cell[-1]) + bins.n_rows * bins.n_features
+            at_once = min(max(CLASS_TREE_WORK // (tree_work + 1), 1) * team.size, self.n_outputs)
+            capacity = len(growers[0].tree.memory)
             for grower in growers:
                 grower.pause_after = 2**62
             self.class_trees = ClassTrees(

@@ -21,6 +21,8 @@ from fastensemble_kernels.structs import Records, allocate
 
 def draws_of(order: TreeOrder, n_rows: int) -> NDArray[np.int32]:
     """How often each row is in a tree's sample."""
+    if order.draws is not None:
+        return order.draws
     if order.n_draws == 0:
         return np.ones(n_rows, np.int32)
     if not order.replace:

@@ -12,6 +12,7 @@ import numpy as np
 from fastensemble_kernels.cpu.forest.columns import note_positions
 from fastensemble_kernels.cpu.forest.state import LANES, MISSING_SHIFT, NO_GAIN, VISIT_SHIFT, Grower, Node
 from fastensemble_kernels.cpu.hashing import below, mix
+from fastensemble_kernels.intrinsics import atomic_load
 from fastensemble_kernels.jit import Kernel, inline, kernel
 from fastensemble_kernels.vectors import Vector, bits, full, largest, smallest, where
 
@@ -53,6 +54,8 @@ def split_finder(scan: Scan, prepare: Any = no_preparation) -> Kernel:
         enough = 1 if node.count == 2 else grower.rules.max_features  # every split of two rows gains the same
         n_drawn = n_visits = 0
         while n_drawn < grower.n_columns and (n_drawn < enough or bits(best[0] > NO_GAIN) == 0):
+            if atomic_load(grower.rules.stop):
+                break
             pick = swapped[n_drawn] = n_drawn + below(
                 mix(key, FIRST_DRAW + n_drawn), grower.n_columns - n_drawn
             )
