@@ -1,12 +1,38 @@
 """Fast ensemble learners with scikit-learn's API."""
 
 from fastensemble.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
-from fastensemble.forest.estimators import RandomForestClassifier, RandomForestRegressor
+from fastensemble.forest.estimators import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from fastensemble.meta.adaboost import AdaBoostClassifier
+from fastensemble.meta.adaboost_r2 import AdaBoostRegressor
+from fastensemble.meta.bagging import BaggingClassifier, BaggingRegressor
+from fastensemble.meta.stacking import StackingClassifier, StackingRegressor
+from fastensemble.meta.voting import VotingClassifier, VotingRegressor
+from fastensemble.storage import ModelFileError, load
+from fastensemble.tree.estimators import DecisionTreeClassifier, DecisionTreeRegressor
 
 __version__ = "0.1.0.dev0"
 __all__ = [
+    "AdaBoostClassifier",
+    "AdaBoostRegressor",
+    "BaggingClassifier",
+    "BaggingRegressor",
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
+    "ModelFileError",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "StackingClassifier",
+    "StackingRegressor",
+    "VotingClassifier",
+    "VotingRegressor",
+    "load",
 ]

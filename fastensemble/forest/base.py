@@ -1,26 +1,22 @@
-"""What the forest classifier and regressor share: their parameters, and `fit`."""
+"""What random forests and extra trees share: their parameters, and `fit`."""
 
-import hashlib
 import warnings
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.base import is_classifier
 
-from fastensemble.backends import backend_for
-from fastensemble.backends.interface import ForestTask, Loads, TreeOrder
-from fastensemble.base import SHARED_PARAMETERS, Fitted, TreeEstimator
-from fastensemble.data.features import TrainingView
+from fastensemble.backends.interface import TreeOrder
+from fastensemble.base import SHARED_PARAMETERS, Fitted
 from fastensemble.data.training import TrainingSet
-from fastensemble.data.weights import relative_weights
-from fastensemble.forest.loads import loads_of
-from fastensemble.forest.out_of_bag import for_given_rows, out_of_bag_predictions
+from fastensemble.forest.grove import Grove, tree_order
+from fastensemble.forest.members import one_tree, outputs_by_tree
+from fastensemble.forest.out_of_bag import digest_of, score_trees_out_of_bag
+from fastensemble.forest.rules import TreeRules
 from fastensemble.model.ensemble import TreeEnsemble
-from fastensemble.model.trees import Trees
 from fastensemble.parameters import (
     BOOLEAN,
     CALLABLE,
@@ -30,18 +26,17 @@ from fastensemble.parameters import (
     is_integer,
     parameter,
     refuse_unused,
+    resolved,
 )
-from fastensemble.randomness import key_for
 from fastensemble.threads import thread_count
+from fastensemble.tree.estimators import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 
-FOREST_PARAMETERS = f"""\
+
+def forest_parameters(bootstrap: bool) -> str:
+    return f"""\
     n_estimators : int, default=100
         The number of trees.
-    min_samples_leaf : int or float, default=1
-        The fewest distinct rows in a leaf, whatever their weights. A float is a fraction of the training rows.
-    max_leaf_nodes : int or None, default=None
-        The most leaves of a tree, which then grows best leaf first.
-    bootstrap : bool, default=True
+    bootstrap : bool, default={bootstrap}
         Grow each tree on rows drawn with replacement, instead of on all of them.
     max_samples : int, float or None, default=None
         The draws of each bootstrap: a count, or a fraction of the rows. None is as many as there are rows.
@@ -52,6 +47,8 @@ FOREST_PARAMETERS = f"""\
 
     Attributes
     ----------
+    estimators_ : list
+        The trees, as estimators of their own.
     oob_score_ : float
         With `oob_score`: the score of the out-of-bag predictions.
     feature_importances_ : ndarray of shape (n_features_in_,)
@@ -59,58 +56,30 @@ FOREST_PARAMETERS = f"""\
 
 
 @dataclass(repr=False, eq=False)
-class Forest(TreeEstimator):
+class Forest(TreeRules):
     n_estimators: int = parameter(100, integer(1), positional=True)
-    min_samples_leaf: float = parameter(1, integer(1) | FRACTION)
-    max_leaf_nodes: int | None = parameter(None, integer(2) | NONE)
     bootstrap: bool = parameter(True, BOOLEAN)
     max_samples: float | None = parameter(None, integer(1) | FRACTION | NONE)
     oob_score: Any = parameter(False, BOOLEAN | CALLABLE)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to an array, a sparse matrix or a data frame. Weights are relative; a row of weight 0 is absent."""
-        data, earlier = (
-            self._read_training_set(X, y, sample_weight, self._fixed_class_weight()),
-            self._earlier_model(),
-        )
-        backend, n_threads = backend_for(self.device), thread_count(self.n_jobs)
-        self._check_target(data)
+        """Fit to an array, a sparse matrix or a frame. Weights are relative; a row of weight 0 is absent."""
+        data, earlier = self._read_rows(X, y, sample_weight), self._earlier_model()
         bag_sizes = self._bag_sizes_for(data, earlier)
-        orders = [
-            TreeOrder(key_for(data.seed, "tree", tree), key_for(data.seed, "bag", tree), n_draws)
-            for tree, n_draws in enumerate(bag_sizes.tolist())
-        ]
-        features, view = data.learn_features(self.max_bins, n_threads)
-        rows_digest = hashlib.sha256(data.examples.target).hexdigest()
+        orders, grove, rows_digest = (
+            _orders(data.seed, bag_sizes),
+            Grove(self, data),
+            digest_of(data.examples),
+        )
         if earlier is not None and (
-            rows_digest != self._rows_digest or not earlier.features.ends_with(features)
+            rows_digest != self._rows_digest or not earlier.features.ends_with(grove.features)
         ):
             rows_digest = ""  # the trees have not all seen the same rows
             if self.oob_score:
                 raise ValueError(
                     "oob_score needs every warm start to get the same rows. Set oob_score=False."
                 )
-
-        model = earlier
-        if new_orders := orders[0 if earlier is None else len(earlier.trees) :]:
-            bins, grown = backend.bin_tables(view.features, [view.table], n_threads), []
-            growing = backend.grow_forest(bins, self._task(data), new_orders, n_threads)
-            with closing(growing), self._progress(len(new_orders), "tree") as bar:
-                for tree in growing:
-                    grown.append(tree)
-                    bar.update()
-            trees = Trees.joined(grown)
-            if earlier is None:
-                model = TreeEnsemble(
-                    data.schema, features, trees, np.zeros(trees.values.shape[1]), averages=True
-                )
-            else:
-                model = earlier.extended(data.schema, features, trees)
-        else:
-            warnings.warn(
-                "warm_start added no trees, because n_estimators has not been raised.", stacklevel=2
-            )
-        assert model is not None
+        model = self._grown(grove, orders, earlier)
         fitted: Fitted = {
             "model_": model,
             "n_outputs_": 1,
@@ -118,28 +87,48 @@ class Forest(TreeEstimator):
             "_rows_digest": rows_digest,
         }
         if self.oob_score:
-            fitted |= self._out_of_bag(model, data, view, orders, n_threads)
+            fitted |= score_trees_out_of_bag(model, data, grove.view, orders, self.oob_score, grove.n_threads)
         self._adopt(data, fitted)
         return self
 
-    def _fixed_class_weight(self) -> Any:
-        return None
+    @property
+    def estimators_(self) -> list[DecisionTree]:
+        """Built anew on each use; the forest itself keeps its trees packed."""
+        model, kind = self._model(), DecisionTreeClassifier if is_classifier(self) else DecisionTreeRegressor
+        shared = {
+            field.name: resolved(self, field.name) for field in fields(kind) if field.name != "splitter"
+        }
+        if self._balances_each_tree():
+            shared["class_weight"] = "balanced"
+        tree = kind(splitter="random" if self._draws_thresholds() else "best", **shared)
+        classes = getattr(self, "classes_", None)
+        return [tree._holding(one_tree(model, index), classes) for index in range(len(model.trees))]
 
-    def _check_target(self, data: TrainingSet) -> None:
-        pass
+    def _member_outputs(self, X: Any) -> Iterator[NDArray[np.float64]]:
+        return outputs_by_tree(self._model(), self._read(X), thread_count(self.n_jobs))
 
-    def _loads_for(self, data: TrainingSet, criterion: str) -> Callable[[NDArray[np.int32]], Loads]:
-        loads = loads_of(
-            data.examples.target, relative_weights(data.examples.weights), data.n_classes, criterion
-        )
-        return lambda draws: loads
+    def _stages(self, X: Any) -> Iterator[NDArray[np.float64]]:
+        return self._staged(X, self._link, np.arange(1, len(self._model().trees) + 1))
 
-    def _task(self, data: TrainingSet) -> ForestTask:
-        criterion = "entropy" if self.criterion == "log_loss" else self.criterion
-        max_features = type(self).max_features if self.max_features == "auto" else self.max_features
-        limits = self._tree_limits(data, self.max_leaf_nodes, self.min_samples_leaf, max_features)
-        return ForestTask(
-            criterion, data.examples.target, data.n_classes, self._loads_for(data, criterion), limits
+    def _bagged_trees(self) -> tuple[TreeEnsemble, TreeRules]:
+        return self._model(), self
+
+    def _bags(self) -> list[TreeOrder]:
+        return _orders(self._seed, self._bag_sizes)
+
+    def _grown(self, grove: Grove, orders: list[TreeOrder], earlier: TreeEnsemble | None) -> TreeEnsemble:
+        new_orders = orders[0 if earlier is None else len(earlier.trees) :]
+        if earlier is not None and not new_orders:
+            warnings.warn(
+                "warm_start added no trees, because n_estimators has not been raised.", stacklevel=3
+            )
+            return earlier
+        with self._progress(len(new_orders), "tree") as bar:
+            trees = grove.grow(new_orders, grove.data.examples.weights, bar.update)
+        return (
+            grove.model(trees)
+            if earlier is None
+            else earlier.extended(grove.data.schema, grove.features, trees)
         )
 
     def _bag_sizes_for(self, data: TrainingSet, earlier: TreeEnsemble | None) -> NDArray[np.int64]:
@@ -162,35 +151,6 @@ class Forest(TreeEstimator):
             )
         return np.concatenate([fitted, np.full(self.n_estimators - len(fitted), n_draws)])
 
-    def _out_of_bag(
-        self,
-        model: TreeEnsemble,
-        data: TrainingSet,
-        view: TrainingView,
-        orders: list[TreeOrder],
-        n_threads: int,
-    ) -> Fitted:
-        predictions = out_of_bag_predictions(model, view, orders, n_threads)
-        is_scored = ~np.isnan(predictions[:, 0])
-        if not is_scored.all():
-            warnings.warn(
-                f"{np.count_nonzero(~is_scored)} rows were drawn by every tree. Their out-of-bag predictions are "
-                "NaN, and oob_score_ leaves them out. Raise n_estimators.",
-                stacklevel=3,
-            )
-        scored, given = (
-            data.examples.take(np.flatnonzero(is_scored)),
-            for_given_rows(predictions, model, data, n_threads),
-        )
-        if data.classes is None:
-            fitted: Fitted = {"oob_prediction_": given[:, 0]}
-            metric, truth, predicted = r2_score, scored.target, predictions[is_scored, 0]
-        else:
-            fitted = {"oob_decision_function_": given}
-            metric, truth = accuracy_score, data.classes[scored.target]
-            predicted = data.classes[predictions[is_scored].argmax(axis=1)]
-        if len(scored) == 0:
-            return fitted | {"oob_score_": np.nan}
-        if callable(self.oob_score):
-            return fitted | {"oob_score_": self.oob_score(truth, predicted)}
-        return fitted | {"oob_score_": metric(truth, predicted, sample_weight=scored.user_weights)}
+
+def _orders(seed: int, bag_sizes: NDArray[np.int64]) -> list[TreeOrder]:
+    return [tree_order(seed, tree, n_draws) for tree, n_draws in enumerate(bag_sizes.tolist())]

@@ -1,94 +1,110 @@
-"""The random forest classifier and regressor."""
+"""Random forests and extra trees, for classes and for numbers."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import RegressorMixin
 
-from fastensemble.backends.interface import Loads
-from fastensemble.classifier import TreeClassifier
-from fastensemble.data.targets import class_factors
-from fastensemble.data.training import TrainingSet
-from fastensemble.data.weights import relative_weights
-from fastensemble.forest.base import FOREST_PARAMETERS, Forest
-from fastensemble.forest.loads import loads_of
-from fastensemble.losses import regression_loss
-from fastensemble.parameters import CHECKED_LATER, MAX_FEATURES, one_of, parameter
-
-_MAX_FEATURES_DOC = (
-    "The columns that each split chooses from. A node looks further only if none of them can split it."
+from fastensemble.forest.base import Forest, forest_parameters
+from fastensemble.forest.rules import (
+    CLASS_CRITERION,
+    NUMBER_CRITERION,
+    ClassRules,
+    NumberRules,
+    rule_parameters,
 )
+from fastensemble.parameters import BOOLEAN, MAX_FEATURES, parameter
+
+_EXTRA = """A split draws one threshold for each of its columns, uniformly over the node's range of values, and keeps
+    the best. By default every tree gets all the rows."""
 
 
-@dataclass(repr=False, eq=False)
-class RandomForestClassifier(TreeClassifier, Forest):
-    __doc__ = f"""A random forest for any number of classes.
-
-    Parameters
+def _classifier_parameters(bootstrap: bool) -> str:
+    return f"""Parameters
     ----------
-    criterion : "gini", "entropy" or "log_loss", default="gini"
-        The impurity that splits reduce. The last two are the same.
-    max_features : int, float, "sqrt", "log2" or None, default="sqrt"
-        {_MAX_FEATURES_DOC}
+{CLASS_CRITERION}
     class_weight : dict, "balanced", "balanced_subsample" or None, default=None
         Multiplies the weight of each class's rows. "balanced_subsample" balances each tree's bootstrap.
-{FOREST_PARAMETERS}
+{rule_parameters('"sqrt"')}
+{forest_parameters(bootstrap)}
     oob_decision_function_ : ndarray of shape (rows, classes)
         With `oob_score`: the out-of-bag probabilities.
     """
 
-    criterion: str = parameter("gini", one_of("gini", "entropy", "log_loss"))
-    max_features: Any = parameter("sqrt", MAX_FEATURES)
-    class_weight: Any = parameter(None, CHECKED_LATER)
 
-    def _balances_each_tree(self) -> bool:
-        return isinstance(self.class_weight, str) and self.class_weight == "balanced_subsample"
-
-    def _fixed_class_weight(self) -> Any:
-        return None if self._balances_each_tree() else self.class_weight
-
-    def _loads_for(self, data: TrainingSet, criterion: str) -> Callable[[NDArray[np.int32]], Loads]:
-        if not self._balances_each_tree():
-            return super()._loads_for(data, criterion)
-        labels, weights = (
-            data.examples.target,
-            1.0 if data.examples.weights is None else data.examples.weights,
-        )
-
-        def balanced_loads(draws: NDArray[np.int32]) -> Loads:
-            factors = class_factors("balanced", np.arange(data.n_classes), labels, draws * weights)
-            return loads_of(labels, relative_weights(factors[labels] * weights), data.n_classes, criterion)
-
-        return balanced_loads
-
-
-@dataclass(repr=False, eq=False)
-class RandomForestRegressor(RegressorMixin, Forest):
-    __doc__ = f"""A random forest for a numeric target.
-
-    Parameters
+def _regressor_parameters(max_features: str, bootstrap: bool) -> str:
+    return f"""Parameters
     ----------
-    criterion : "squared_error", "absolute_error" or "poisson", default="squared_error"
-        What splits reduce. With the absolute error, leaves hold medians, and fitting is several times slower.
-    max_features : int, float, "sqrt", "log2" or None, default=1/3
-        {_MAX_FEATURES_DOC}
-{FOREST_PARAMETERS}
+{NUMBER_CRITERION}
+{rule_parameters(max_features)}
+{forest_parameters(bootstrap)}
     oob_prediction_ : ndarray of shape (rows,)
         With `oob_score`: the out-of-bag predictions.
     """
 
-    criterion: str = parameter("squared_error", one_of("squared_error", "absolute_error", "poisson"))
+
+@dataclass(repr=False, eq=False)
+class ForestClassifier(ClassRules, Forest):
+    max_features: Any = parameter("sqrt", MAX_FEATURES)
+
+    def staged_predict_proba(self, X: Any) -> Iterator[NDArray[np.float64]]:
+        """`predict_proba` of the first tree, the first two, and so on."""
+        return self._stages(X)
+
+    def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
+        """`predict` of the first tree, the first two, and so on."""
+        return map(self._likeliest, self._stages(X))
+
+
+@dataclass(repr=False, eq=False)
+class ForestRegressor(NumberRules, Forest):
     max_features: Any = parameter(1 / 3, MAX_FEATURES)
 
-    def predict(self, X: Any) -> NDArray[np.float64]:
-        """The mean of the trees' predictions for each row."""
-        return self._predict(X, self._link).ravel()
+    def staged_predict(self, X: Any) -> Iterator[NDArray[np.float64]]:
+        """`predict` of the first tree, the first two, and so on."""
+        return map(np.ravel, self._stages(X))
 
-    def _check_target(self, data: TrainingSet) -> None:
-        if self.criterion == "poisson":
-            poisson = regression_loss("poisson", 0, 0)
-            poisson.check(data.given.target)
-            poisson.scale(data.examples.target, None)
+
+@dataclass(repr=False, eq=False)
+class RandomForestClassifier(ForestClassifier):
+    __doc__ = f"""A random forest for any number of classes.
+
+    {_classifier_parameters(bootstrap=True)}"""
+
+
+@dataclass(repr=False, eq=False)
+class RandomForestRegressor(ForestRegressor):
+    __doc__ = f"""A random forest for a numeric target.
+
+    {_regressor_parameters("1/3", bootstrap=True)}"""
+
+
+@dataclass(repr=False, eq=False)
+class ExtraTreesClassifier(ForestClassifier):
+    __doc__ = f"""Extremely randomised trees for any number of classes.
+
+    {_EXTRA}
+
+    {_classifier_parameters(bootstrap=False)}"""
+
+    bootstrap: bool = parameter(False, BOOLEAN)
+
+    def _draws_thresholds(self) -> bool:
+        return True
+
+
+@dataclass(repr=False, eq=False)
+class ExtraTreesRegressor(ForestRegressor):
+    __doc__ = f"""Extremely randomised trees for a numeric target.
+
+    {_EXTRA}
+
+    {_regressor_parameters("1.0", bootstrap=False)}"""
+
+    max_features: Any = parameter(1.0, MAX_FEATURES)
+    bootstrap: bool = parameter(False, BOOLEAN)
+
+    def _draws_thresholds(self) -> bool:
+        return True

@@ -1,18 +1,25 @@
 """Predicting each training row with the trees that were grown without it."""
 
-from collections.abc import Sequence
+import hashlib
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.metrics import accuracy_score, r2_score
 
 from fastensemble.backends.cpu.forest import draws_of
 from fastensemble.backends.interface import TreeOrder
+from fastensemble.base import Fitted
 from fastensemble.data.features import TrainingView
-from fastensemble.data.training import TrainingSet
+from fastensemble.data.training import Examples, TrainingSet
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.model.predictor import Predictor
 from fastensemble.threads import map_in_threads
 from fastensemble_kernels.cpu.links import IDENTITY
+
+LeftOut = tuple[NDArray[np.intp], NDArray[np.float64]]  # a member's out-of-bag rows, and its outputs for them
 
 
 def in_bag_bits(orders: Sequence[TreeOrder], n_rows: int, n_threads: int) -> NDArray[np.uint8]:
@@ -39,15 +46,67 @@ def out_of_bag_predictions(
         return sums / n_votes[:, None]
 
 
-def for_given_rows(
-    predictions: NDArray[np.float64], model: TreeEnsemble, data: TrainingSet, n_threads: int
-) -> NDArray[np.float64]:
-    """Put back the rows of weight zero, which are out of every tree's bag."""
-    if data.given.weights is None or len(data.given) == len(predictions):
-        return predictions
-    is_absent, out = data.given.weights == 0, np.empty((len(data.given), predictions.shape[1]))
-    out[~is_absent] = predictions
-    out[is_absent] = model.predictor.predict(
-        data.given.table.take(np.flatnonzero(is_absent)), IDENTITY, n_threads
+def out_of_bag_means(members: Iterable[LeftOut], n_rows: int) -> Iterator[NDArray[np.float64]]:
+    """The out-of-bag predictions after each member, with NaN for a row that all so far have drawn."""
+    sums, n_votes = None, np.zeros((n_rows, 1))
+    for rows, outputs in members:
+        if sums is None:
+            sums = np.zeros((n_rows, outputs.shape[1]))
+        sums[rows] += outputs
+        n_votes[rows] += 1
+        yield sums / np.where(n_votes > 0, n_votes, np.nan)
+
+
+def digest_of(examples: Examples) -> str:
+    """Tells whether later rows are the ones that the bags were drawn from, without keeping them."""
+    return hashlib.sha256(examples.target.data).hexdigest()
+
+
+def score_trees_out_of_bag(
+    model: TreeEnsemble,
+    data: TrainingSet,
+    view: TrainingView,
+    orders: Sequence[TreeOrder],
+    oob_score: Any,
+    n_threads: int,
+) -> Fitted:
+    return out_of_bag_attributes(
+        out_of_bag_predictions(model, view, orders, n_threads),
+        data.given,
+        data.classes,
+        lambda rows: model.predictor.predict(data.given.table.take(rows), IDENTITY, n_threads),
+        oob_score,
     )
-    return out
+
+
+def out_of_bag_attributes(
+    predictions: NDArray[np.float64],
+    given: Examples,
+    classes: NDArray[Any] | None,
+    predict_rows: Callable[[NDArray[np.intp]], NDArray[np.float64]],
+    oob_score: Any,
+) -> Fitted:
+    """`predictions` are of the rows of positive weight. The others are out of every bag."""
+    is_scored = ~np.isnan(predictions[:, 0])
+    if not is_scored.all():
+        warnings.warn(
+            f"{np.count_nonzero(~is_scored)} rows were drawn by every member. Their out-of-bag predictions "
+            "are NaN, and oob_score_ leaves them out. Raise n_estimators.",
+            stacklevel=4,
+        )
+    scored, by_row = given.present().take(np.flatnonzero(is_scored)), predictions
+    if len(given) > len(predictions):
+        is_absent, by_row = given.weights == 0, np.empty((len(given), predictions.shape[1]))
+        by_row[~is_absent], by_row[is_absent] = predictions, predict_rows(np.flatnonzero(is_absent))
+    if classes is None:
+        fitted: Fitted = {"oob_prediction_": by_row[:, 0]}
+        metric, truth, predicted = r2_score, scored.target, predictions[is_scored, 0]
+    else:
+        fitted = {"oob_decision_function_": by_row}
+        metric, truth = accuracy_score, classes[scored.target]
+        predicted = classes[predictions[is_scored].argmax(axis=1)]
+    if len(scored) == 0:
+        return fitted | {"oob_score_": np.nan}
+    if callable(oob_score):
+        return fitted | {"oob_score_": oob_score(truth, predicted)}
+    return fitted | {"oob_score_": metric(truth, predicted, sample_weight=scored.user_weights)}

@@ -1,0 +1,95 @@
+"""A training table that is binned once, and then grows any number of deep trees."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.backends import backend_for
+from fastensemble.backends.cpu.forest import draws_of
+from fastensemble.backends.interface import ForestTask, Loads, TreeOrder
+from fastensemble.data.targets import class_factors
+from fastensemble.data.training import TrainingSet
+from fastensemble.data.weights import relative_weights
+from fastensemble.forest.loads import loads_of
+from fastensemble.forest.pruning import pruned, with_leaf_values
+from fastensemble.forest.rules import TreeRules
+from fastensemble.model.ensemble import TreeEnsemble
+from fastensemble.model.predictor import Predictor
+from fastensemble.model.trees import Trees
+from fastensemble.parameters import resolved
+from fastensemble.randomness import key_for
+from fastensemble.threads import thread_count
+
+Weights = NDArray[np.float64] | None
+LoadsFor = Callable[[NDArray[np.int32]], Loads]
+
+
+def tree_order(seed: int, tree: int, n_draws: int = 0, **options: Any) -> TreeOrder:
+    return TreeOrder(key_for(seed, "tree", tree), key_for(seed, "bag", tree), n_draws, **options)
+
+
+class Grove:
+    def __init__(self, rules: TreeRules, data: TrainingSet, in_sample: bool = False) -> None:
+        self.rules, self.data, self.criterion = rules, data, rules._criterion()
+        self.backend, self.n_threads = backend_for(rules.device), thread_count(rules.n_jobs)
+        self.features, self.view = data.learn_features(rules.max_bins, self.n_threads, in_sample=in_sample)
+        self.limits = rules._tree_limits(
+            data, rules.max_leaf_nodes, rules.min_samples_leaf, resolved(rules, "max_features")
+        )
+
+    @cached_property
+    def bins(self) -> Any:
+        return self.backend.bin_tables(self.view.features, [self.view.table], self.n_threads)
+
+    def grow(
+        self, orders: Sequence[TreeOrder], weights: Weights, on_tree: Callable[[], Any] = lambda: None
+    ) -> Trees:
+        """`weights` are positive, and include the class weights that are the same for every tree."""
+        task = ForestTask(
+            self.criterion,
+            self.data.examples.target,
+            self.data.n_classes,
+            self.loads_for(weights),
+            self.limits,
+            self.view.features if self.rules._draws_thresholds() else None,
+        )
+        grown = []
+        with closing(self.backend.grow_forest(self.bins, task, orders, self.n_threads)) as growing:
+            for order, tree in zip(orders, growing, strict=True):
+                grown.append(self._prune(tree, order, task) if self.rules.ccp_alpha else tree)
+                on_tree()
+        return Trees.joined(grown)
+
+    def leaves(self, tree: Trees) -> NDArray[np.int32]:
+        """The node of one tree that each training row ends in."""
+        predictor = Predictor(self.view.features, tree, np.zeros(tree.values.shape[1]), 1)
+        return predictor.leaves(self.view.table, self.n_threads)[:, 0]
+
+    def model(self, trees: Trees, averages: bool = True) -> TreeEnsemble:
+        return TreeEnsemble(self.data.schema, self.features, trees, np.zeros(trees.values.shape[1]), averages)
+
+    def loads_for(self, weights: Weights) -> LoadsFor:
+        target, n_classes = self.data.examples.target, self.data.n_classes
+        if not self.rules._balances_each_tree():
+            loads = loads_of(target, _in_units(weights), n_classes, self.criterion)
+            return lambda draws: loads
+        scale = 1.0 if weights is None else weights
+
+        def balanced_loads(draws: NDArray[np.int32]) -> Loads:
+            factors = class_factors("balanced", np.arange(n_classes), target, draws * scale)
+            return loads_of(target, relative_weights(factors[target] * scale), n_classes, self.criterion)
+
+        return balanced_loads
+
+    def _prune(self, tree: Trees, order: TreeOrder, task: ForestTask) -> Trees:
+        draws, smaller = draws_of(order, len(task.target)), pruned(tree, self.rules.ccp_alpha)
+        weights = draws * task.loads_for(draws).by_row[:, 0]
+        return with_leaf_values(smaller, self.leaves(smaller), weights, task)
+
+
+def _in_units(weights: Weights) -> Weights:
+    return relative_weights(weights)

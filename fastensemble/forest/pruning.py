@@ -1,0 +1,80 @@
+"""Cost-complexity pruning of one grown tree."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.backends.interface import ForestTask
+from fastensemble.model.trees import Trees
+from fastensemble_kernels.cpu.heap import Heap
+from fastensemble_kernels.cpu.pruning import UNSETTLED, Blocks, Offer, price_splits
+from fastensemble_kernels.layout import LEAF, NODE_FIELDS
+from fastensemble_kernels.structs import Records
+
+
+def parents_of(tree: Trees) -> NDArray[np.int64]:
+    """By node. The root is its own parent."""
+    splits, parents = np.flatnonzero(tree.feature != LEAF), np.zeros(len(tree.feature), np.int64)
+    parents[tree.child[splits]] = parents[tree.child[splits] + 1] = splits
+    return parents
+
+
+def split_prices(tree: Trees) -> NDArray[np.float64]:
+    """By node: the lowest `ccp_alpha` that makes it a leaf or removes it."""
+    is_split = tree.feature != LEAF
+    count = int(is_split.sum())
+    blocks = Blocks(
+        count=count,
+        parent=(np.cumsum(is_split, dtype=np.int64) - 1)[parents_of(tree)[is_split]],
+        top=np.arange(count, dtype=np.int64),
+        gain=tree.gain[is_split] / float(tree.cover[0]),
+        size=np.ones(count),
+        price=np.full(count, UNSETTLED),
+        offers=Records(Offer, 2 * count),
+        queue=Heap(items=np.empty(count, np.int64)),
+    )
+    price_splits(blocks)
+    prices = np.zeros(len(is_split))
+    prices[is_split] = blocks.price
+    return prices
+
+
+def pruned(tree: Trees, alpha: float) -> Trees:
+    """The splits that are worth more than `alpha`. Each leaf gets a row of values, which is left at zero."""
+    splits = split_prices(tree) > alpha
+    stays = splits[parents_of(tree)]
+    stays[0] = True
+    nodes = {name: getattr(tree, name)[stays] for name in NODE_FIELDS}
+    is_leaf = ~splits[stays]
+    for name in ("threshold", "missing_right", "gain"):
+        nodes[name][is_leaf] = 0
+    nodes["feature"][is_leaf] = LEAF
+    nodes["child"][~is_leaf] = (np.cumsum(stays) - 1)[nodes["child"][~is_leaf]]
+    nodes["child"][is_leaf] = np.arange(is_leaf.sum())
+    values = np.zeros((is_leaf.sum(), tree.values.shape[1]))
+    return replace(tree, start=np.array([0, len(is_leaf)]), values=values, n_shared=0, **nodes)
+
+
+def with_leaf_values(
+    tree: Trees, leaves: NDArray[np.int32], weights: NDArray[np.float64], task: ForestTask
+) -> Trees:
+    """Fill in a pruned tree's values. `leaves` and the whole-numbered `weights` are by training row."""
+    groups, target, (n_leaves, width) = tree.child[leaves].astype(np.intp), task.target, tree.values.shape
+    totals = np.bincount(groups, weights, n_leaves)
+    if task.n_classes:
+        sums = np.bincount(groups * width + target, weights, n_leaves * width).reshape(n_leaves, width)
+        return replace(tree, values=sums / totals[:, None])
+    if task.criterion == "absolute_error":
+        return replace(tree, values=_medians(groups, target, weights, totals)[:, None])
+    return replace(tree, values=np.bincount(groups, weights / totals[groups] * target, n_leaves)[:, None])
+
+
+def _medians(
+    groups: NDArray[np.intp], target: NDArray[Any], weights: NDArray[np.float64], totals: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    order = np.lexsort((target, groups))
+    running, halfway = np.cumsum(weights[order]), np.cumsum(totals) - totals / 2
+    lower, upper = running.searchsorted(halfway, "left"), running.searchsorted(halfway, "right")
+    return target[order[lower]] / 2 + target[order[upper]] / 2

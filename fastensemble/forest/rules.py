@@ -1,0 +1,96 @@
+"""The parameters that shape one deep tree, whether it stands alone or in an ensemble."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import RegressorMixin
+
+from fastensemble.base import TreeEstimator
+from fastensemble.classifier import TreeClassifier
+from fastensemble.data.training import TrainingSet
+from fastensemble.losses import regression_loss
+from fastensemble.parameters import (
+    CHECKED_LATER,
+    FRACTION,
+    MAX_FEATURES,
+    NONE,
+    integer,
+    number,
+    one_of,
+    parameter,
+    resolved,
+)
+
+CLASS_CRITERION = """\
+    criterion : "gini", "entropy" or "log_loss", default="gini"
+        The impurity that splits reduce. The last two are the same."""
+NUMBER_CRITERION = """\
+    criterion : "squared_error", "absolute_error" or "poisson", default="squared_error"
+        What splits reduce. With the absolute error, leaves hold medians, and fitting is several times slower."""
+
+
+def rule_parameters(max_features: str) -> str:
+    return f"""\
+    max_features : int, float, "sqrt", "log2" or None, default={max_features}
+        The columns that each split chooses from. A node looks further only if none of them can split it.
+    min_samples_leaf : int or float, default=1
+        The fewest distinct rows in a leaf, whatever their weights. A float is a fraction of the training rows.
+    max_leaf_nodes : int or None, default=None
+        The most leaves of a tree, which then grows best leaf first.
+    ccp_alpha : float, default=0.0
+        The price of a leaf. A grown tree is pruned to the subtree of least mean impurity plus price."""
+
+
+@dataclass(repr=False, eq=False)
+class TreeRules(TreeEstimator):
+    max_features: Any = parameter(None, MAX_FEATURES)
+    min_samples_leaf: float = parameter(1, integer(1) | FRACTION)
+    max_leaf_nodes: int | None = parameter(None, integer(2) | NONE)
+    ccp_alpha: float = parameter(0.0, number(0))
+
+    def _read_rows(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
+        return self._read_training_set(X, y, sample_weight)
+
+    def _criterion(self) -> str:
+        criterion = resolved(self, "criterion")
+        return "entropy" if criterion == "log_loss" else criterion
+
+    def _draws_thresholds(self) -> bool:
+        return False
+
+    def _balances_each_tree(self) -> bool:
+        return False
+
+
+@dataclass(repr=False, eq=False)
+class ClassRules(TreeClassifier, TreeRules):
+    criterion: str = parameter("gini", one_of("gini", "entropy", "log_loss"))
+    class_weight: Any = parameter(None, CHECKED_LATER)
+
+    _each_tree_balanced = "balanced_subsample"  # the class_weight that asks for it
+
+    def _balances_each_tree(self) -> bool:
+        return isinstance(self.class_weight, str) and self.class_weight == self._each_tree_balanced
+
+    def _read_rows(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
+        fixed_class_weight = None if self._balances_each_tree() else self.class_weight
+        return self._read_training_set(X, y, sample_weight, fixed_class_weight)
+
+
+@dataclass(repr=False, eq=False)
+class NumberRules(RegressorMixin, TreeRules):
+    criterion: str = parameter("squared_error", one_of("squared_error", "absolute_error", "poisson"))
+
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        """The predicted target of each row."""
+        return self._predict(X, self._link).ravel()
+
+    def _read_rows(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
+        data = super()._read_rows(X, y, sample_weight)
+        if self.criterion == "poisson":
+            poisson = regression_loss("poisson", 0, 0)
+            poisson.check(data.given.target)
+            poisson.scale(data.examples.target, None)
+        return data

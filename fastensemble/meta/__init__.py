@@ -1,0 +1,1 @@
+"""Ensembles of any learners: bagging, AdaBoost, voting and stacking."""

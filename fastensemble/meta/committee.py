@@ -1,0 +1,256 @@
+"""What voting and stacking share: named members of any kinds, and their out-of-fold predictions."""
+
+from dataclasses import MISSING, dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import TransformerMixin, clone
+from sklearn.utils import Bunch, Tags
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.validation import check_is_fitted
+
+from fastensemble.meta.base import META_PARAMETERS, MetaEstimator
+from fastensemble.meta.folds import CV, HeldOut, gathered, splits_of
+from fastensemble.meta.jobs import Job, run_jobs
+from fastensemble.meta.learners import LEARNER, outputs_of, required_weight_keyword, routes_metadata, seeded
+from fastensemble.meta.user_data import UserData, part_of, rows_of_parameters
+from fastensemble.parameters import Accepted, check_parameters, parameter
+from fastensemble.randomness import seed_from
+
+MEMBERS_PARAMETER = """\
+    estimators : list of (name, estimator)
+        The members, from any library. "drop" in place of an estimator leaves it out."""
+COMMITTEE_PARAMETERS = f"""\
+    cv : int, float, splitter, list of (train, test) rows, "prefit" or None, default=None
+        Where predictions for unseen rows come from: that many folds (None is 5), one hold-out of that share
+        of the rows, or any splitter. With "prefit" the members are fitted already, and must not have seen X.
+    random_state : int, NumPy generator or None, default=None
+        Seeds the hold-out, and the members that have no seed of their own.
+{META_PARAMETERS}
+
+    Attributes
+    ----------
+    estimators_, named_estimators_ : list and Bunch
+        The members, fitted on all the rows.
+    member_scores_ : dict of columns
+        Each member's score on rows that it had not seen. `pandas.DataFrame` shows it as a table."""
+
+
+def _is_dropped(learner: Any) -> bool:
+    return isinstance(learner, str) and learner == "drop"
+
+
+def _are_pairs(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(
+        isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[0], str) for pair in value
+    )
+
+
+_MEMBERS = Accepted(
+    "a list of (name, estimator) pairs, with at least one estimator that is not 'drop'",
+    lambda value: (
+        _are_pairs(value)
+        and all(_is_dropped(learner) or LEARNER.test(learner) for _, learner in value)
+        and not all(_is_dropped(learner) for _, learner in value)
+    ),
+)
+
+
+@dataclass(repr=False, eq=False)
+class Committee(TransformerMixin, MetaEstimator):
+    estimators: Any = parameter(MISSING, _MEMBERS, positional=True)
+    cv: Any = parameter(None, CV)
+
+    # The members and the splitter ask for these, not the ensemble.
+    __metadata_request__fit: ClassVar[dict[str, str]] = {"sample_weight": UNUSED, "groups": UNUSED}
+
+    @property
+    def estimators_(self) -> list[Any]:
+        return self._fitted_members()
+
+    @property
+    def named_estimators_(self) -> Bunch:
+        members = self._fitted_members()
+        return Bunch(**dict(zip(self._names, members, strict=True)))
+
+    @property
+    def named_estimators(self) -> Bunch:
+        return Bunch(**dict(self.estimators))
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With `deep`, also each member under its name, and its parameters as `name__parameter`."""
+        parameters = super().get_params(deep)
+        if deep and _are_pairs(self.estimators):
+            for name, learner in self.estimators:
+                nested = learner.get_params() if LEARNER.test(learner) else {}
+                parameters |= {name: learner} | {f"{name}__{path}": value for path, value in nested.items()}
+        return parameters
+
+    def set_params(self, **parameters: Any) -> Self:
+        """A member's name replaces that member."""
+        self.estimators = parameters.pop("estimators", self.estimators)
+        if _are_pairs(self.estimators) and any(name in parameters for name, _ in self.estimators):
+            self.estimators = [(name, parameters.pop(name, learner)) for name, learner in self.estimators]
+        return super().set_params(**parameters)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """The arguments of `fit` go to the learners and the splitter that ask for them."""
+        router = MetadataRouter(owner=type(self).__name__)
+        for name, learner in self._fit_targets().items():
+            router.add(**{name: learner}, method_mapping=MethodMapping().add(caller="fit", callee="fit"))
+        if hasattr(self.cv, "split") and not isinstance(self.cv, str):
+            router.add(cv=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+        return router
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    def _active(self) -> dict[str, Any]:
+        return {name: learner for name, learner in self.estimators if not _is_dropped(learner)}
+
+    def _table_readers(self) -> list[Any]:
+        return list(self._active().values()) if _MEMBERS.test(self.estimators) else []
+
+    def _is_prefit(self) -> bool:
+        return isinstance(self.cv, str)
+
+    def _splits_rows(self) -> bool:
+        return not self._is_prefit()
+
+    def _fit_targets(self) -> dict[str, Any]:
+        """By name, the learners that `fit` fits."""
+        return {} if self._is_prefit() else self._active()
+
+    def _takes_groups(self) -> bool:
+        inner = [learner for learner in self._fit_targets().values() if isinstance(learner, Committee)]
+        return self._splits_rows() or any(learner._takes_groups() for learner in inner)
+
+    def _check_members(self) -> None:
+        check_parameters(self)
+        names, reserved = [name for name, _ in self.estimators], self.get_params(deep=False)
+        for name in names:
+            if names.count(name) > 1 or "__" in name or name in reserved:
+                raise ValueError(
+                    f"A member cannot be called {name!r}: names must differ from each other and from the "
+                    "ensemble's parameters, and must not contain '__'."
+                )
+        for name, learner in self._active().items():
+            self._check_kind(learner, f"The member {name!r}")
+            if self._is_prefit():
+                advice = f"cv='prefit' needs fitted members, but {name!r} is not fitted."
+                check_is_fitted(learner, msg=advice.replace("%", "%%") + " It is a %(name)s.")
+
+    def _fit_arguments(
+        self, data: UserData, groups: Any, fit_params: dict[str, Any]
+    ) -> dict[str, dict[str, Any]]:
+        """For each of the `_fit_targets`, the arguments of its `fit`, for all the rows."""
+        self._check_routing(fit_params)
+        targets, weights, routes_groups = self._fit_targets(), data.given.weights, False
+        arguments: dict[str, dict[str, Any]] = {name: {} for name in targets}
+        if routes_metadata():
+            routes_groups = groups is not None and self.get_metadata_routing().consumes("fit", ["groups"])
+            given = fit_params | ({"groups": groups} if routes_groups else {})
+            given |= {} if weights is None or not targets else {"sample_weight": weights}
+            if given:
+                routed = process_routing(self, "fit", **given)
+                arguments = {name: dict(routed[name].fit) for name in targets}
+        elif weights is not None:
+            for name, learner in targets.items():
+                arguments[name][required_weight_keyword(learner, f"sample_weight goes to {name!r}")] = weights
+        if groups is not None:
+            if not (routes_groups or self._takes_groups()):
+                raise ValueError("groups has no effect, because nothing here splits the rows. Leave it out.")
+            for name, learner in targets.items():
+                if isinstance(learner, Committee) and learner._takes_groups():
+                    arguments[name]["groups"] = np.asarray(groups)
+        return arguments
+
+    def _seeded(self, learner: Any, seed: int, index: int) -> Any:
+        return clone(learner) if self.random_state is None else seeded(learner, seed, index, keeps_own=True)
+
+    def _fit_members(
+        self,
+        data: UserData,
+        groups: Any,
+        arguments: dict[str, dict[str, Any]],
+        methods: list[str] | None,
+        out_of_bag: frozenset[str] = frozenset(),
+    ) -> tuple[list[Any], HeldOut | None]:
+        """The members and, if their `methods` are given, their outputs for rows that they had not seen."""
+        learners, present, n_rows = self._active(), data.present, len(data.given)
+        if self._is_prefit():
+            members, X = list(learners.values()), part_of(data.X, present)
+            outputs = [
+                outputs_of(*pair, data.classes)
+                for pair in zip(members, [X] * len(members), methods or (), strict=False)
+            ]
+            return members, HeldOut(present, outputs, ["prefit"] * len(members)) if methods else None
+
+        seed = (
+            seed_from(self.random_state) if self.random_state is not None or isinstance(self.cv, float) else 0
+        )
+        learners = {
+            name: self._seeded(each, seed, index) for index, (name, each) in enumerate(learners.items())
+        }
+        for name in out_of_bag:
+            learners[name].set_params(oob_score=learners[name].oob_score or True)
+        refitted = {
+            name: method
+            for name, method in zip(learners, methods or (), strict=False)
+            if name not in out_of_bag
+        }
+        splits = splits_of(self.cv, data, groups, seed) if refitted else []
+
+        def job(name: str, rows: NDArray[np.intp], **test: Any) -> Job:
+            parameters = rows_of_parameters(arguments[name], rows, n_rows)
+            return Job(f"the member {name!r}", learners[name], rows, parameters, **test)
+
+        jobs = [job(name, present) for name in learners]
+        jobs += [
+            job(name, train, test_rows=test, method=method)
+            for name, method in refitted.items()
+            for train, test in splits
+        ]
+        results = iter(run_jobs(jobs, data, self.n_jobs, self.verbose))
+        members = [next(results) for _ in learners]
+        if methods is None:
+            return members, None
+        outputs = [
+            _out_of_bag_outputs(member, data)
+            if name in out_of_bag
+            else gathered([(test, next(results)) for _, test in splits], n_rows)
+            for name, member in zip(learners, members, strict=True)
+        ]
+        rows = np.flatnonzero(~np.isnan(np.hstack(outputs)).any(axis=1))
+        sources = ["out-of-bag" if name in out_of_bag else "out-of-fold" for name in learners]
+        return members, HeldOut(rows, [each[rows] for each in outputs], sources)
+
+    def _outputs(self, X: Any, methods: list[str]) -> list[NDArray[np.float64]]:
+        """For a table whose columns are aligned already."""
+        pairs = zip(self._members, methods, strict=True)
+        return [outputs_of(member, X, method, self._classes()) for member, method in pairs]
+
+    def _input_names(self, input_features: Any) -> list[str]:
+        self._fitted_members()
+        known, count = vars(self).get("feature_names_in_"), vars(self).get("n_features_in_", 0)
+        if input_features is None:
+            return [f"x{position}" for position in range(count)] if known is None else list(known)
+        if known is not None and list(input_features) != list(known):
+            raise ValueError("input_features is not equal to feature_names_in_. Leave it out.")
+        if count and len(input_features) != count:
+            raise ValueError(f"input_features should have length equal to the {count} columns of fit.")
+        return list(input_features)
+
+
+def _out_of_bag_outputs(member: Any, data: UserData) -> NDArray[np.float64]:
+    present = data.present
+    out = np.full((len(data.given), 1 if data.classes is None else len(data.classes)), np.nan)
+    if data.classes is None:
+        out[present, 0] = member.oob_prediction_
+    else:
+        out[present] = 0
+        out[np.ix_(present, np.unique(data.given.target[present]))] = member.oob_decision_function_
+    return out

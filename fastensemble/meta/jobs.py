@@ -1,0 +1,77 @@
+"""Fitting many members, side by side where that pays, without using more threads than the ensemble has."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
+from sklearn.utils.parallel import Parallel, delayed
+from tqdm.auto import tqdm
+
+from fastensemble.meta.learners import nested_parameters, outputs_of
+from fastensemble.meta.user_data import UserData, part_of
+from fastensemble.threads import thread_count
+
+SMALL_TABLE = 100_000  # cells; by default their fits are not worth starting worker processes for
+
+
+@dataclass(frozen=True)
+class Job:
+    """A fit on `rows`. Its result is the fitted member, or with `test_rows` its outputs for those."""
+
+    name: str
+    learner: Any
+    rows: NDArray[np.intp]
+    parameters: dict[str, Any] = field(default_factory=dict)
+    columns: NDArray[np.int32] | None = None
+    test_rows: NDArray[np.intp] | None = None
+    method: str = "predict"
+
+
+def run_jobs(jobs: Sequence[Job], data: UserData, n_jobs: int | None, verbose: int = 0) -> list[Any]:
+    """Workers are processes, because some learners keep one random generator for all their threads."""
+    n_threads = thread_count(n_jobs)
+    is_small = len(data.given) * (data.schema.n_columns if data.schema else 1) < SMALL_TABLE
+    spread_themselves = all(_package(job.learner) == "fastensemble" for job in jobs)
+    n_workers = 1 if spread_themselves or (n_jobs is None and is_small) else min(n_threads, len(jobs))
+    results = Parallel(n_workers, return_as="generator")(
+        delayed(run_job)(job, data, n_threads // n_workers) for job in jobs
+    )
+    return list(tqdm(results, total=len(jobs), unit="fit") if verbose else results)
+
+
+def run_job(job: Job, data: UserData, n_threads: int) -> Any:
+    X, target = part_of(data.X, job.rows, job.columns), data.given.target
+    try:
+        if data.classes is not None and np.ptp(target[job.rows]) == 0 and np.ptp(target[data.present]) > 0:
+            member = DummyClassifier().fit(X, data.y[job.rows])  # most learners refuse a single class
+        else:
+            member = _fit_within(clone(job.learner), X, data.y[job.rows], job.parameters, n_threads)
+        if job.test_rows is None:
+            return member
+        return outputs_of(member, part_of(data.X, job.test_rows, job.columns), job.method, data.classes)
+    except Exception as error:
+        error.add_note(f"Raised by {job.name}, a {type(job.learner).__name__}.")
+        raise
+
+
+def _fit_within(learner: Any, X: Any, y: NDArray[Any], parameters: dict[str, Any], n_threads: int) -> Any:
+    """joblib limits OpenMP and BLAS in its workers, but many learners count the cores for themselves."""
+    everything, own = learner.get_params(), {}
+    for path, value in nested_parameters(learner, "n_jobs").items():
+        holder = everything.get(path.removesuffix("__n_jobs")) if "__" in path else learner
+        is_serial = value is None and _package(holder) == "sklearn"
+        if not is_serial and thread_count(value) > n_threads:
+            own[path] = value
+    if not own:
+        learner.fit(X, y, **parameters)
+        return learner
+    learner.set_params(**dict.fromkeys(own, n_threads)).fit(X, y, **parameters)
+    return learner.set_params(**own)
+
+
+def _package(learner: Any) -> str:
+    return type(learner).__module__.partition(".")[0]

@@ -1,0 +1,98 @@
+"""Talking to one member through scikit-learn's API."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import get_config
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
+
+from fastensemble.parameters import Accepted
+from fastensemble.randomness import key_for
+
+LEARNER = Accepted(
+    "an estimator with `fit` and `predict`",
+    lambda value: not isinstance(value, type) and hasattr(value, "fit") and hasattr(value, "get_params"),
+)
+
+
+def routes_metadata() -> bool:
+    return get_config()["enable_metadata_routing"]
+
+
+def weight_keyword(learner: Any) -> str | None:
+    """The argument of `fit` that is known to take row weights. A pipeline's go to its last step."""
+    if has_fit_parameter(learner, "sample_weight"):
+        return "sample_weight"
+    if routes_metadata():
+        return "sample_weight" if get_routing_for_object(learner).consumes("fit", ["sample_weight"]) else None
+    if isinstance(learner, Pipeline) and (keyword := weight_keyword(learner[-1])):
+        return f"{learner.steps[-1][0]}__{keyword}"
+    return None
+
+
+def required_weight_keyword(learner: Any, reason: str) -> str:
+    """Also trusts a learner that passes any argument on, as a grid search does."""
+    if keyword := weight_keyword(learner):
+        return keyword
+    if inspect.getfullargspec(learner.fit).varkw and not isinstance(learner, Pipeline):
+        return "sample_weight"
+    raise ValueError(
+        f"{reason}, but {type(learner).__name__} does not take sample_weight. Use a learner that does."
+    )
+
+
+def nested_parameters(learner: Any, name: str) -> dict[str, Any]:
+    """The parameters of that name, at any depth."""
+    return {path: value for path, value in learner.get_params().items() if path.split("__")[-1] == name}
+
+
+def seeded(learner: Any, seed: int, index: int, keeps_own: bool = False) -> Any:
+    """An unfitted copy with seeds that follow from the ensemble's."""
+    learner = clone(learner)
+    seeds = {
+        path: key_for(seed, path, index) % 2**31
+        for path, own in nested_parameters(learner, "random_state").items()
+        if own is None or not keeps_own
+    }
+    return learner.set_params(**seeds) if seeds else learner
+
+
+def outputs_of(member: Any, X: Any, method: str, classes: NDArray[Any] | None) -> NDArray[np.float64]:
+    """(rows, 1) numbers, or a column for each of `classes`, whichever of them the member has seen.
+
+    A class that `predict` names gets a 1.
+    """
+    if classes is None:
+        return np.asarray(member.predict(X), np.float64).reshape(-1, 1)
+    if method == "predict" or not hasattr(member, method):
+        labels = np.asarray(member.predict(X)).ravel()
+        return np.eye(len(classes))[_places(labels, classes, member)]
+    scores, places = (
+        np.asarray(getattr(member, method)(X), np.float64),
+        _places(member.classes_, classes, member),
+    )
+    if scores.ndim == 1:
+        scores = np.column_stack([-scores, scores])
+    if np.array_equal(places, np.arange(len(classes))):
+        return scores
+    out = np.zeros((len(scores), len(classes)))
+    if method == "decision_function":
+        out += scores.min(axis=1, keepdims=True) - 1
+    out[:, places] = scores
+    return out
+
+
+def _places(labels: Any, classes: NDArray[Any], member: Any) -> NDArray[np.intp]:
+    distinct, which = np.unique(labels, return_inverse=True)
+    place = {label: position for position, label in enumerate(classes.tolist())}
+    if unknown := [label for label in distinct.tolist() if label not in place]:
+        raise ValueError(
+            f"The member {type(member).__name__} has the classes {unknown!r:.200}, which y did not hold. "
+            "Fit the members and the ensemble on the same set of labels."
+        )
+    return np.array([place[label] for label in distinct.tolist()])[which]

@@ -1,0 +1,241 @@
+"""Stacking: a final learner on the members' predictions for rows that they had not seen."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin, RegressorMixin, clone, is_classifier
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.model_selection import TimeSeriesSplit
+from sklearn.utils.metaestimators import available_if
+
+from fastensemble.base import Fitted
+from fastensemble.meta.committee import COMMITTEE_PARAMETERS, MEMBERS_PARAMETER, Committee
+from fastensemble.meta.folds import HeldOut
+from fastensemble.meta.jobs import Job, run_job
+from fastensemble.meta.learners import LEARNER, outputs_of, routes_metadata
+from fastensemble.meta.passthrough import distinct_names, in_front_of
+from fastensemble.meta.user_data import UserData, part_of, rows_of_parameters
+from fastensemble.parameters import BOOLEAN, NONE, one_of, parameter
+from fastensemble.randomness import seed_from
+from fastensemble.threads import thread_count
+
+Floats = NDArray[np.float64]
+FINAL = "final_estimator"
+_METHODS = ("predict_proba", "decision_function", "predict")
+_LINEAR_STATE = ("coef_", "intercept_", "classes_", "alpha_", "n_features_in_", "feature_names_in_")
+
+
+def _parameters(default_final: str) -> str:
+    return f"""\
+{MEMBERS_PARAMETER}
+    final_estimator : estimator or None, default=None
+        Learns from the members' predictions. None is scikit-learn's {default_final}. Another stack adds a layer.
+    passthrough : bool, default=False
+        The final estimator also gets the columns of X, as they are, after the predictions.
+    out_of_bag : bool, default=False
+        Forests and bagging are fitted once, and give their out-of-bag predictions in place of out-of-fold ones.
+{COMMITTEE_PARAMETERS}
+    final_estimator_ : estimator
+        Fitted on the rows that have a prediction from every member."""
+
+
+@dataclass(repr=False, eq=False)
+class Stacking(Committee):
+    final_estimator: Any = parameter(None, LEARNER | NONE, positional=True)
+    passthrough: bool = parameter(False, BOOLEAN)
+    out_of_bag: bool = parameter(False, BOOLEAN)
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **fit_params: Any
+    ) -> Self:
+        """Fit to any table that all the members take. Rows of one of the `groups` stay in one fold."""
+        self._adopt(*next(self._fit_stages(X, y, sample_weight, groups, fit_params)))
+        return self
+
+    @property
+    def final_estimator_(self) -> Any:
+        self._fitted_members()
+        if not isinstance(self._final, dict):
+            return self._final
+        final = self._default_final()  # kept as plain arrays, so that it can be saved
+        vars(final).update(self._final)
+        return final
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The final estimator's prediction for each row."""
+        return self.final_estimator_.predict(self._meta_table(X))
+
+    def transform(self, X: Any) -> Any:
+        """What the final estimator gets: the members' predictions, and with `passthrough` the columns of X."""
+        return self._meta_table(X)
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
+        """The names of the columns of `transform`."""
+        inputs = self._input_names(input_features)
+        passed = inputs if self._passes_through else []
+        return np.array(distinct_names(self._meta_names, passed) + passed, dtype=object)
+
+    def _default_final(self) -> Any:
+        raise NotImplementedError
+
+    def _final_learner(self) -> Any:
+        if self.final_estimator is not None:
+            return self.final_estimator
+        final = self._default_final()
+        return final.set_fit_request(sample_weight=True) if routes_metadata() else final
+
+    def _fit_targets(self) -> dict[str, Any]:
+        return super()._fit_targets() | {FINAL: self._final_learner()}
+
+    def _table_readers(self) -> list[Any]:
+        reads_table = self.passthrough is True and (LEARNER | NONE).test(self.final_estimator)
+        return super()._table_readers() + ([self._final_learner()] if reads_table else [])
+
+    def _method_for(self, name: str, learner: Any) -> str:
+        return "predict"
+
+    def _fit_stages(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, fit_params: dict[str, Any]
+    ) -> Iterator[tuple[Any, Any, Fitted]]:
+        """What to adopt for all the members, then for all but the last, and so on. They are fitted once."""
+        self._check_members()
+        self._check_kind(self._final_learner(), "The final_estimator")
+        names, methods = list(self._active()), [self._method_for(*pair) for pair in self._active().items()]
+        data = UserData.read(X, y, sample_weight, is_classifier(self))
+        arguments, bagged = self._fit_arguments(data, groups, fit_params), self._bagged_names(methods, groups)
+        members, held_out = self._fit_members(data, groups, arguments, methods, bagged)
+        assert held_out is not None
+        for count in range(len(names), 0, -1):
+            first = HeldOut(held_out.rows, held_out.outputs[:count], held_out.sources[:count])
+            fitted = {"_members": members[:count], "_names": names[:count], "stack_method_": methods[:count]}
+            yield data.schema, data.classes, fitted | self._fit_final(data, first, fitted, arguments[FINAL])
+
+    def _fit_final(
+        self, data: UserData, held_out: HeldOut, fitted: Fitted, arguments: dict[str, Any]
+    ) -> Fitted:
+        rows, blocks = held_out.rows, _blocks(held_out.outputs, fitted["stack_method_"], data.classes)
+        names = [
+            f"{type(self).__name__.lower()}_{name}{column if block.shape[1] > 1 else ''}"
+            for name, block in zip(fitted["_names"], blocks, strict=True)
+            for column in range(block.shape[1])
+        ]
+        table = np.hstack(blocks)
+        if self.passthrough:
+            table = in_front_of(part_of(data.X, rows), table, names)
+        seed = 0 if self.random_state is None else seed_from(self.random_state)
+        learner = self._seeded(self._final_learner(), seed, len(self.estimators))
+        job = Job(
+            "the final_estimator",
+            learner,
+            np.arange(len(rows)),
+            rows_of_parameters(arguments, rows, len(data.given)),
+        )
+        final = run_job(job, replace(data, X=table, given=data.given.take(rows)), thread_count(self.n_jobs))
+        if self.final_estimator is None:
+            final = {name: value for name, value in vars(final).items() if name in _LINEAR_STATE}
+        return {
+            "_final": final,
+            "_meta_names": names,
+            "_passes_through": bool(self.passthrough),
+            "member_scores_": held_out.scores(fitted["_names"], data),
+        }
+
+    def _bagged_names(self, methods: list[str], groups: Any) -> frozenset[str]:
+        if not self.out_of_bag:
+            return frozenset()
+        if groups is not None or isinstance(self.cv, TimeSeriesSplit) or self._is_prefit():
+            raise ValueError(
+                "out_of_bag=True cannot be combined with groups, a time order or cv='prefit', because bags "
+                "draw from all the rows. Set out_of_bag=False."
+            )
+        needed = "predict_proba" if is_classifier(self) else "predict"
+        names = frozenset(
+            name
+            for (name, learner), method in zip(self._active().items(), methods, strict=True)
+            if method == needed and hasattr(learner, "oob_score") and getattr(learner, "bootstrap", False)
+        )
+        if not names:
+            raise ValueError(
+                f"out_of_bag=True has no effect, because no member with bootstrap=True is stacked by {needed}. "
+                "Set out_of_bag=False."
+            )
+        return names
+
+    def _meta_table(self, X: Any) -> Any:
+        X = self._aligned(X)
+        table = np.hstack(_blocks(self._outputs(X, self.stack_method_), self.stack_method_, self._classes()))
+        return in_front_of(X, table, self._meta_names) if self._passes_through else table
+
+    def _smaller_stacks(self, X: Any, y: Any, sample_weight: Any, **groups: Any) -> list[Self]:
+        """Fitted stacks of the first member, the first two, and so on."""
+        stacks = []
+        for stage in self._fit_stages(X, y, sample_weight, groups.get("groups"), {}):
+            stacks.append(clone(self))
+            stacks[-1]._adopt(*stage)
+        return stacks[::-1]
+
+
+def _final_has(method: str) -> Callable[[Any], bool]:
+    return lambda self: hasattr(self._final_learner(), method)
+
+
+@dataclass(repr=False, eq=False)
+class StackingClassifier(ClassifierMixin, Stacking):
+    __doc__ = f"""A classifier that learns how to combine other classifiers.
+
+    Parameters
+    ----------
+    stack_method : "auto", "predict_proba", "decision_function" or "predict", default="auto"
+        What each member supplies. "auto" is the first of these that it has.
+{_parameters("LogisticRegression")}
+    """
+
+    stack_method: str = parameter("auto", one_of("auto", *_METHODS))
+
+    @available_if(_final_has("predict_proba"))
+    def predict_proba(self, X: Any) -> Floats:
+        """The final estimator's probabilities, in the order of `classes_`."""
+        return outputs_of(self.final_estimator_, self._meta_table(X), "predict_proba", self.classes_)
+
+    @available_if(_final_has("decision_function"))
+    def decision_function(self, X: Any) -> Floats:
+        """The final estimator's scores: (rows,) for two classes, and (rows, classes) for more."""
+        scores = outputs_of(self.final_estimator_, self._meta_table(X), "decision_function", self.classes_)
+        return scores[:, 1] if self.n_classes_ == 2 else scores
+
+    def _default_final(self) -> Any:
+        return LogisticRegression()
+
+    def _method_for(self, name: str, learner: Any) -> str:
+        for method in _METHODS if self.stack_method == "auto" else [self.stack_method]:
+            if hasattr(learner, method):
+                return method
+        raise ValueError(f"The member {name!r} has no method {method}. Choose another stack_method.")
+
+
+@dataclass(repr=False, eq=False)
+class StackingRegressor(RegressorMixin, Stacking):
+    __doc__ = f"""A regressor that learns how to combine other regressors.
+
+    Parameters
+    ----------
+{_parameters("RidgeCV")}
+    """
+
+    def _default_final(self) -> Any:
+        return RidgeCV()
+
+
+def _blocks(outputs: list[Floats], methods: list[str], classes: NDArray[Any] | None) -> list[Floats]:
+    """Each member's meta features. Of two classes, the second says all."""
+    if classes is None:
+        return outputs
+    return [
+        each.argmax(axis=1)[:, None].astype(np.float64)
+        if method == "predict"
+        else each[:, int(len(classes) == 2) :]
+        for each, method in zip(outputs, methods, strict=True)
+    ]

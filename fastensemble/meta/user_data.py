@@ -1,0 +1,113 @@
+"""The user's own table and labels, which members get as they came."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils import _safe_indexing, indexable  # both are in scikit-learn's API reference
+
+from fastensemble.data.schema import Schema
+from fastensemble.data.sources import as_array, open_frame
+from fastensemble.data.table import Table
+from fastensemble.data.targets import read_labels, read_numbers, read_weights
+from fastensemble.data.training import Examples
+
+
+@dataclass(frozen=True)
+class UserData:
+    """`schema` has only the columns' labels, and is None if X is no table, such as a list of documents."""
+
+    X: Any
+    schema: Schema | None
+    given: Examples
+    classes: NDArray[Any] | None
+
+    @classmethod
+    def read(cls, X: Any, y: Any, sample_weight: Any, classifies: bool) -> Self:
+        X = indexable_table(X)
+        n_rows, schema = row_count(X), _schema_of(X)
+        if n_rows == 0:
+            raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
+        classes, target = read_labels(y, n_rows) if classifies else (None, read_numbers(y, n_rows))
+        weights = read_weights(sample_weight, n_rows)
+        return cls(X, schema, Examples(Table(n_rows, 0), target, weights, weights), classes)
+
+    @property
+    def y(self) -> NDArray[Any]:
+        return self.given.target if self.classes is None else self.classes[self.given.target]
+
+    @property
+    def present(self) -> NDArray[np.intp]:
+        """The rows of positive weight."""
+        return (
+            np.arange(len(self.given)) if self.given.weights is None else np.flatnonzero(self.given.weights)
+        )
+
+
+def indexable_table(X: Any) -> Any:
+    if open_frame(X):
+        return X
+    if isinstance(X, list | tuple):
+        return as_array(X, "X") if X and isinstance(X[0], list | tuple) else list(X)
+    return indexable(X)[0] if sparse.issparse(X) else as_array(X, "X")
+
+
+def row_count(X: Any) -> int:
+    return X.shape[0] if sparse.issparse(X) else len(X)
+
+
+def part_of(X: Any, rows: NDArray[np.intp] | None = None, columns: NDArray[Any] | None = None) -> Any:
+    """Rows or columns of any container, in the same kind of container. None is all of them."""
+    if rows is not None and not np.array_equal(rows, np.arange(row_count(X))):
+        X = _safe_indexing(X, rows)
+    return X if columns is None else _safe_indexing(X, columns.tolist(), axis=1)
+
+
+def rows_of_parameters(parameters: dict[str, Any], rows: NDArray[np.intp], n_rows: int) -> dict[str, Any]:
+    """Those that have one value for each row lose the other rows."""
+
+    def is_by_row(value: Any) -> bool:
+        return (
+            (len(value),) == (n_rows,)
+            if isinstance(value, list)
+            else getattr(value, "shape", ())[:1] == (n_rows,)
+        )
+
+    return {name: part_of(value, rows) if is_by_row(value) else value for name, value in parameters.items()}
+
+
+def in_training_order(X: Any, schema: Schema | None, estimator_name: str) -> Any:
+    """A frame's columns by name. Anything else must have as many as there were in training."""
+    X = indexable_table(X)
+    given = _schema_of(X)
+    if schema is None or given is None:
+        return X  # the members judge it
+    if schema.labels is None or given.labels is None:
+        if given.n_columns != schema.n_columns:
+            raise ValueError(
+                f"X has {given.n_columns} features, but {estimator_name} is expecting "
+                f"{schema.n_columns} features as input."
+            )
+        return X
+    if given.labels == schema.labels:
+        return X
+    positions = {label: position for position, label in enumerate(given.labels)}
+    if absent := [label for label in schema.labels if label not in positions]:
+        raise ValueError(f"X lacks the columns {absent!r:.200}. Give {estimator_name} every training column.")
+    return part_of(X, columns=np.array([positions[label] for label in schema.labels]))
+
+
+def _schema_of(X: Any) -> Schema | None:
+    if frame := open_frame(X):
+        labels = frame.labels or ()
+        if len(set(labels)) < len(labels):
+            repeated = {label for label in labels if labels.count(label) > 1}
+            raise ValueError(
+                f"X has duplicate column names: {repeated!r:.200}. Give each column its own name."
+            )
+        return Schema(frame.n_columns, frame.labels)
+    if isinstance(X, list):
+        return Schema(len(X[0])) if X and np.ndim(X[0]) == 1 else None
+    return Schema(X.shape[1]) if X.ndim == 2 else None

@@ -1,0 +1,169 @@
+"""A fitted tree in the words of the user's table: column names, values, dates and categories."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.data.column import DATETIMES, DURATIONS, NUMBERS, TIME_KINDS, ZONED_DATETIMES
+from fastensemble.data.schema import Schema
+from fastensemble.forest.pruning import parents_of
+from fastensemble.parameters import NONE, integer
+from fastensemble.tree.estimators import DecisionTree
+from fastensemble_kernels.layout import LEAF, MISSING_BIN
+
+Codes = dict[int, NDArray[np.intp]]  # by categorical column: the levels that can reach a node
+THRESHOLD_ERROR = 0.01  # of the gap to the next threshold
+LARGEST_SECONDS = 2**62 / 1e6
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node without `conditions` is a leaf, or stands for the `n_leaves` below the depth that is shown."""
+
+    number: int
+    parent: int
+    depth: int
+    side: int
+    share: float  # of the training weight
+    value: NDArray[np.float64]
+    n_leaves: int
+    conditions: tuple[str, str] | None
+    missing_side: int | None  # None if the conditions say so themselves
+
+
+def column_names(schema: Schema, feature_names: Sequence[str] | None = None) -> list[str]:
+    names = schema.labels if feature_names is None else list(feature_names)
+    if names is None:
+        return [f"x{position}" for position in range(schema.n_columns)]
+    if len(names) != schema.n_columns:
+        raise ValueError(f"feature_names has {len(names)} names, but there are {schema.n_columns} columns.")
+    return list(map(str, names))
+
+
+def plain(text: Any) -> str:
+    """On one line, without control characters."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
+
+
+class Outline:
+    def __init__(
+        self,
+        estimator: Any,
+        feature_names: Sequence[str] | None,
+        class_names: Sequence[str] | None,
+        max_depth: int | None,
+        max_levels: int | None,
+    ) -> None:
+        if not isinstance(estimator, DecisionTree):
+            raise TypeError(
+                f"Only fastensemble's decision trees can be shown, but this is a {type(estimator).__name__}. "
+                "For an ensemble, pass one of its estimators_."
+            )
+        for name, value, lowest in (("max_depth", max_depth, 0), ("max_levels", max_levels, 1)):
+            if not (accepted := integer(lowest) | NONE).test(value):
+                raise ValueError(f"{name} must be {accepted.description}. Got {value!r} instead.")
+        self.model, self.max_depth, self.max_levels = estimator._model(), max_depth, max_levels
+        self.names = list(map(plain, column_names(self.model.schema, feature_names)))
+        classes = getattr(estimator, "classes_", ())
+        self.classes = list(map(plain, classes if class_names is None else class_names))
+        if len(self.classes) != len(classes):
+            raise ValueError(
+                f"class_names has {len(self.classes)} names, but there are {len(classes)} classes."
+            )
+        self.encodings = {column: (kind, origin) for column, kind, origin, _ in self.model.schema.encoded}
+
+    def __iter__(self) -> Iterator[Node]:
+        """Depth first, left before right."""
+        tree, parents = self.model.trees, parents_of(self.model.trees)
+        values, n_leaves = self._subtrees()
+        pending: list[tuple[int, int, Codes]] = [(0, 0, {})]
+        while pending:
+            number, depth, codes = pending.pop()
+            conditions = missing_side = None
+            if tree.feature[number] != LEAF and depth != self.max_depth:
+                conditions, missing_side, narrowed = self._split(number, codes)
+                pending += [(int(tree.child[number]) + side, depth + 1, narrowed[side]) for side in (1, 0)]
+            parent, share = int(parents[number]), float(tree.cover[number] / tree.cover[0])
+            side = number and number - int(tree.child[parent])
+            yield Node(
+                number, parent, depth, side, share, values[number], n_leaves[number], conditions, missing_side
+            )
+
+    def answer(self, node: Node) -> str:
+        if not self.classes:
+            return f"{node.value[0]:.{self._value_digits()}g}"
+        return f"{self.classes[node.value.argmax()]} (p = {node.value.max():.2f})"
+
+    def _value_digits(self) -> int:
+        """Enough to tell the leaves apart, even when they share a large offset."""
+        values = self.model.trees.values
+        spread = np.ptp(values)
+        return 4 + (int(np.log10(max(np.abs(values).max() / spread, 1))) if spread else 2)
+
+    def _subtrees(self) -> tuple[NDArray[np.float64], list[int]]:
+        """By node: the weighted mean of the leaves below it, and their number."""
+        tree = self.model.trees
+        values, n_leaves = tree.values[np.where(tree.feature == LEAF, tree.child, 0)], [1] * len(tree.child)
+        for node in np.flatnonzero(tree.feature != LEAF)[::-1].tolist():
+            children = slice(tree.child[node], tree.child[node] + 2)
+            covers = tree.cover[children].astype(np.float64)
+            values[node], n_leaves[node] = covers @ values[children] / covers.sum(), sum(n_leaves[children])
+        return values, n_leaves
+
+    def _split(self, node: int, codes: Codes) -> tuple[tuple[str, str], int | None, list[Codes]]:
+        tree = self.model.trees
+        column, edges, level_bins = self.model.features[tree.feature[node]]
+        name, threshold, missing_side = (
+            self.names[column],
+            int(tree.threshold[node]),
+            int(tree.missing_right[node]),
+        )
+        if len(level_bins):
+            reaching = codes.get(column, np.arange(1, len(level_bins)))
+            bins = level_bins[reaching]
+            sides = np.where(bins == MISSING_BIN, missing_side, bins > threshold)
+            left, right = reaching[sides == 0], reaching[sides == 1]
+            conditions = self._among(column, left), self._among(column, right)
+            narrowed = [codes | {column: left}, codes | {column: right}]
+            return conditions, missing_side if len(left) and len(right) else None, narrowed
+        if not 0 < threshold <= len(edges):
+            present, missing = f"{name} is not missing", f"{name} is missing"
+            return (present, missing) if missing_side else (missing, present), None, [codes, codes]
+        gaps = np.diff(edges[max(threshold - 2, 0) : threshold + 1])
+        edge = float(edges[threshold - 1])
+        limit = self._quantity(column, edge, THRESHOLD_ERROR * (gaps.min() if len(gaps) else abs(edge) / 1e4))
+        return (f"{name} <= {limit}", f"{name} > {limit}"), missing_side, [codes, codes]
+
+    def _among(self, column: int, codes: NDArray[np.intp]) -> str:
+        if len(codes) == 0:
+            return f"{self.names[column]} is missing"
+        levels, is_time = self.model.schema.levels(column), self.encodings[column][0] in TIME_KINDS
+        shown = [levels[code - 1] for code in codes[: self.max_levels].tolist()]
+        words = [self._quantity(column, float(level), 0) if is_time else plain(level) for level in shown]
+        if len(codes) == 1:
+            return f"{self.names[column]} = {words[0]}"
+        rest = f" and {len(codes) - len(shown)} more" if len(codes) > len(shown) else ""
+        return f"{self.names[column]} in {{{', '.join(words)}{rest}}}"
+
+    def _quantity(self, column: int, value: float, tolerance: float) -> str:
+        kind, origin = self.encodings.get(column, (NUMBERS, 0))
+        if kind not in TIME_KINDS or not abs(origin + value) < LARGEST_SECONDS:
+            return str(origin + int(value // 1)) if origin else _shortest(value, tolerance)
+        microseconds = origin * 10**6 + round(value * 1e6)
+        if kind == DURATIONS:
+            return f"{_shortest(origin + value, tolerance)} s"
+        moment = str(np.datetime64(microseconds, "us")).rstrip("0").removesuffix(".")
+        if kind == ZONED_DATETIMES:
+            return moment.replace("T", " ") + " UTC"
+        return (
+            moment.removesuffix("T00:00:00").replace("T", " ") if kind == DATETIMES else moment.split("T")[1]
+        )
+
+
+def _shortest(value: float, tolerance: float) -> str:
+    roundings = (float(f"{value:.{digits}g}") for digits in range(1, 17))
+    close = next((rounded for rounded in roundings if abs(rounded - value) <= tolerance), value)
+    return repr(close).removesuffix(".0")
