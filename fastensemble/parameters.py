@@ -104,10 +104,15 @@ def check_parameters(estimator: Any) -> None:
             )
 
 
+def check_argument(name: str, value: Any, accepted: Accepted) -> None:
+    if not accepted.test(value):
+        raise ValueError(f"{name} must be {accepted.description}. Got {value!r} instead.")
+
+
 def refuse_unused(estimator: Any, name: str, reason: str) -> None:
     """A parameter that was set must have an effect."""
     value = getattr(estimator, name)
-    if value != getattr(type(estimator), name):
+    if not np.array_equal(value, getattr(type(estimator), name)):
         raise ValueError(f"{name}={value!r} has no effect, because {reason}. Leave {name} at its default.")
 
 

@@ -110,7 +110,7 @@ class Forest(TreeRules):
     def _stages(self, X: Any) -> Iterator[NDArray[np.float64]]:
         return self._staged(X, self._link, np.arange(1, len(self._model().trees) + 1))
 
-    def _bagged_trees(self) -> tuple[TreeEnsemble, TreeRules]:
+    def _bagged_members(self) -> tuple[TreeEnsemble, TreeRules]:
         return self._model(), self
 
     def _bags(self) -> list[TreeOrder]:

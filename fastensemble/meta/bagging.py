@@ -151,7 +151,8 @@ class Bagging(Copies):
         return {
             "estimator_": learner,
             "estimators_features_": self._draw_columns(seed, schema),
-            "_sampling": (seed, n_draws, bool(self.bootstrap), schema and schema.n_columns),
+            "_sampling": (n_draws, bool(self.bootstrap), schema and schema.n_columns),
+            "_seed": seed,
             "_present_bits": np.packbits(
                 np.ones(len(given), bool) if given.weights is None else given.weights > 0
             ),
@@ -175,7 +176,7 @@ class Bagging(Copies):
     def _bags(self) -> list[TreeOrder]:
         return _orders(vars(self))
 
-    def _bagged_trees(self) -> tuple[Any, Any]:
+    def _bagged_members(self) -> tuple[Any, Any]:
         return self._fitted_members(), self.estimator_
 
     def _member_model(self, members: TreeEnsemble, index: int) -> TreeEnsemble:
@@ -259,7 +260,7 @@ def left_out_outputs(members: list[Any], orders: list[TreeOrder], data: UserData
 
 
 def _orders(fitted: Fitted) -> list[TreeOrder]:
-    seed, n_draws, replace, n_columns = fitted["_sampling"]
+    seed, (n_draws, replace, n_columns) = fitted["_seed"], fitted["_sampling"]
     return [
         tree_order(seed, index, n_draws, replace=replace, columns=_unless_all(columns, n_columns))
         for index, columns in enumerate(fitted["estimators_features_"])

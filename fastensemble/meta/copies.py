@@ -3,8 +3,9 @@
 Copies of our own tree grow on one binned table and are kept as a `TreeEnsemble`. Any others are a list.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -123,13 +124,16 @@ class Copies(MetaEstimator):
         return self._members.schema.read(X, type(self).__name__)
 
     def _member_importances(self) -> NDArray[np.float64]:
-        """(members, columns)."""
+        return self._by_column(attrgetter("feature_importances_"))
+
+    def _by_column(self, measure: Callable[[Any], Any]) -> NDArray[np.float64]:
+        """(members, columns of the ensemble), from a measure of each member's own columns."""
         members = self.estimators_
-        importances = np.zeros((len(members), self.n_features_in_))
+        table = np.zeros((len(members), self.n_features_in_))
         for index, member in enumerate(members):
             columns = self._member_columns(index)
-            importances[index, slice(None) if columns is None else columns] = member.feature_importances_
-        return importances
+            table[index, slice(None) if columns is None else columns] = measure(member)
+        return table
 
 
 def is_our_tree(learner: Any) -> bool:

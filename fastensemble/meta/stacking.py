@@ -169,10 +169,10 @@ class Stacking(Committee):
         table = np.hstack(_blocks(self._outputs(X, self.stack_method_), self.stack_method_, self._classes()))
         return in_front_of(X, table, self._meta_names) if self._passes_through else table
 
-    def _smaller_stacks(self, X: Any, y: Any, sample_weight: Any, **groups: Any) -> list[Self]:
+    def _smaller_stacks(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> list[Self]:
         """Fitted stacks of the first member, the first two, and so on."""
         stacks = []
-        for stage in self._fit_stages(X, y, sample_weight, groups.get("groups"), {}):
+        for stage in self._fit_stages(X, y, sample_weight, groups, {}):
             stacks.append(clone(self))
             stacks[-1]._adopt(*stage)
         return stacks[::-1]

@@ -8,6 +8,9 @@ from sklearn.base import is_classifier
 from fastensemble.base import TreeEstimator
 from fastensemble.boosting.base import GradientBoosting
 from fastensemble.forest.base import Forest
+from fastensemble.meta.adaboost import AdaBoostClassifier
+from fastensemble.meta.bagging import Bagging
+from fastensemble.meta.copies import Copies
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.storage.errors import is_int_in, require, require_array
 from fastensemble.storage.model_checks import MAX_COUNT
@@ -16,6 +19,8 @@ from fastensemble_kernels.cpu.links import EXP, IDENTITY, SOFTMAX, TWO_COLUMN_LI
 
 def check_estimator(estimator: Any) -> None:
     estimator.get_params(deep=False)  # raises if one is absent
+    if isinstance(estimator, Copies) and "_members" in vars(estimator):
+        _check_copies(estimator)
     if not isinstance(estimator, TreeEstimator) or "model_" not in vars(estimator):
         return
     model = estimator.model_
@@ -88,3 +93,35 @@ def _check_forest(estimator: Any, model: TreeEnsemble) -> None:
     require_array("the sizes of the bags", bag_sizes, np.int64, len(trees))
     require(0 <= bag_sizes.min() <= bag_sizes.max() <= MAX_COUNT, "the size of a bag is out of range")
     require(type(estimator._rows_digest) is str, "the digest of the rows is not text")
+
+
+def _check_copies(estimator: Any) -> None:
+    members = estimator._members
+    is_packed = type(members) is TreeEnsemble
+    n_members = len(members.trees) if is_packed else len(members)
+    if is_packed:
+        _check_columns(estimator, members)
+        width = len(getattr(estimator, "classes_", [None]))
+        require(
+            members.trees.values.shape[1] == len(members.baseline) == width, "the trees' outputs do not fit"
+        )
+    if isinstance(estimator, Bagging):
+        require(
+            len(estimator.estimators_features_) == n_members,
+            "estimators_features_ does not cover the members",
+        )
+        require(is_int_in(estimator._sampling[0], 1, MAX_COUNT), "the size of a bag is out of range")
+        return
+    require_array("estimator_weights_", estimator.estimator_weights_, np.float64, n_members)
+    if is_packed and isinstance(estimator, AdaBoostClassifier):
+        votes = estimator._votes
+        require(
+            type(votes) is TreeEnsemble and len(votes.trees) == n_members,
+            "the votes do not cover the members",
+        )
+        # They read the table that the members' schema gives.
+        require(
+            (votes.schema.n_columns, votes.schema.level_counts)
+            == (members.schema.n_columns, members.schema.level_counts),
+            "the votes and the members have different columns",
+        )

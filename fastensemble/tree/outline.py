@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fastensemble.data.column import DATETIMES, DURATIONS, NUMBERS, TIME_KINDS, ZONED_DATETIMES
 from fastensemble.data.schema import Schema
 from fastensemble.forest.pruning import parents_of
-from fastensemble.parameters import NONE, integer
+from fastensemble.parameters import NONE, check_argument, integer
 from fastensemble.tree.estimators import DecisionTree
 from fastensemble_kernels.layout import LEAF, MISSING_BIN
 
@@ -62,9 +62,8 @@ class Outline:
                 f"Only fastensemble's decision trees can be shown, but this is a {type(estimator).__name__}. "
                 "For an ensemble, pass one of its estimators_."
             )
-        for name, value, lowest in (("max_depth", max_depth, 0), ("max_levels", max_levels, 1)):
-            if not (accepted := integer(lowest) | NONE).test(value):
-                raise ValueError(f"{name} must be {accepted.description}. Got {value!r} instead.")
+        check_argument("max_depth", max_depth, integer(0) | NONE)
+        check_argument("max_levels", max_levels, integer(1) | NONE)
         self.model, self.max_depth, self.max_levels = estimator._model(), max_depth, max_levels
         self.names = list(map(plain, column_names(self.model.schema, feature_names)))
         classes = getattr(estimator, "classes_", ())

@@ -1,0 +1,205 @@
+"""Error against the number of members."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import clone, is_classifier
+from sklearn.utils.validation import check_is_fitted
+
+from fastensemble.data.targets import encode_labels, read_numbers, read_weights
+from fastensemble.forest.out_of_bag import out_of_bag_means
+from fastensemble.inspection.bags import bags_of
+from fastensemble.meta.committee import Committee
+from fastensemble.meta.folds import SPLITTER, splits_of
+from fastensemble.meta.learners import required_weight_keyword
+from fastensemble.meta.stacking import Stacking
+from fastensemble.meta.user_data import UserData, indexable_table, part_of, row_count
+from fastensemble.parameters import CALLABLE, check_argument, one_of
+
+Floats = NDArray[np.float64]
+TINIEST_PROBABILITY = 1e-15
+
+
+def _own_probability(target: NDArray[Any], probabilities: Floats) -> Floats:
+    return probabilities[np.arange(len(target)), target]
+
+
+# Each row's error. The first of each table is the default.
+CLASS_METRICS = {
+    "error_rate": lambda target, classes: classes != target,
+    "log_loss": lambda target, p: -np.log(np.maximum(_own_probability(target, p), TINIEST_PROBABILITY)),
+    "brier": lambda target, p: ((p**2).sum(axis=1) - 2 * _own_probability(target, p) + 1) / 2,
+}
+NUMBER_METRICS = {
+    "squared_error": lambda target, predicted: (target - predicted) ** 2,
+    "absolute_error": lambda target, predicted: np.abs(target - predicted),
+}
+
+
+@dataclass(frozen=True)
+class ErrorCurve:
+    """`fold_errors` is (folds, members), and has one row unless the `source` is "cross-validated"."""
+
+    fold_errors: Floats
+    metric: str
+    source: str
+
+    @property
+    def n_estimators(self) -> NDArray[np.int64]:
+        """1, 2, 3 and so on: members, or rounds of boosting."""
+        return np.arange(1, self.fold_errors.shape[1] + 1)
+
+    @property
+    def errors(self) -> Floats:
+        return self.fold_errors.mean(axis=0)
+
+    @property
+    def standard_errors(self) -> Floats | None:
+        """Of the mean over the folds, if there are several."""
+        n_folds = len(self.fold_errors)
+        return self.fold_errors.std(axis=0, ddof=1) / np.sqrt(n_folds) if n_folds > 1 else None
+
+    @property
+    def best_n_estimators(self) -> int:
+        """The fewest members that reach the lowest error."""
+        return int(np.nanargmin(self.errors)) + 1
+
+
+def error_curve(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    cv: Any = None,
+    metric: str | Callable[..., float] | None = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+) -> ErrorCurve:
+    """The error of an ensemble's first member, its first two, and so on.
+
+    Parameters
+    ----------
+    cv : None, "oob", int, splitter or list of (train, test) rows, default=None
+        None scores the fitted estimator on the held-out rows X. With "oob", X holds the training rows of a
+        fitted forest or bagging. Otherwise a copy is fitted once for each fold; one that stops early keeps its
+        last error.
+    metric : str, function or None, default=None
+        "error_rate" (the default), "log_loss" or "brier" for classes; "squared_error" (the default) or
+        "absolute_error" for numbers; or `metric(y, predicted)`, for which lower is better.
+    """
+    check_argument("cv", cv, SPLITTER | one_of("oob", None))
+    scorer = _Scorer.of(estimator, metric)
+    if cv is not None and not isinstance(cv, str):
+        data = UserData.read(X, y, sample_weight, is_classifier(estimator))
+        curves = [
+            _fold_errors(estimator, scorer, data, groups, *split) for split in splits_of(cv, data, groups, 0)
+        ]
+        longest = max(map(len, curves))
+        padded = [np.pad(curve, (0, longest - len(curve)), "edge") for curve in curves]
+        return ErrorCurve(np.array(padded), scorer.name, "cross-validated")
+    if groups is not None:
+        raise ValueError(f"groups has no effect with cv={cv!r}. Leave it out, or give cv a number of folds.")
+    check_is_fitted(estimator)
+    if cv == "oob":
+        return ErrorCurve(
+            _out_of_bag_errors(estimator, scorer, X, y, sample_weight)[None], scorer.name, "out-of-bag"
+        )
+    n_rows, classes = row_count(indexable_table(X)), getattr(estimator, "classes_", None)
+    target = read_numbers(y, n_rows) if classes is None else encode_labels(y, classes, n_rows)
+    weights, stages = read_weights(sample_weight, n_rows), _stages(estimator, X, scorer)
+    errors = [scorer(target, scorer.encoded(stage, classes, classes), weights, classes) for stage in stages]
+    return ErrorCurve(np.array([errors]), scorer.name, "held-out")
+
+
+def best_n_estimators(estimator: Any, X: Any, y: Any, *, cv: Any = 5, **options: Any) -> int:
+    """The number of rounds or members, up to the estimator's own, at which `error_curve` is lowest."""
+    return error_curve(estimator, X, y, cv=cv, **options).best_n_estimators
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    name: str
+    by_row: Callable[..., NDArray[Any]] | None
+    function: Callable[..., float] | None = None
+
+    @classmethod
+    def of(cls, estimator: Any, metric: Any) -> "_Scorer":
+        known = CLASS_METRICS if is_classifier(estimator) else NUMBER_METRICS
+        check_argument("metric", metric, one_of(*known, None) | CALLABLE)
+        if callable(metric):
+            return cls(getattr(metric, "__name__", "error"), None, metric)
+        name = metric or next(iter(known))
+        return cls(name, known[name])
+
+    @property
+    def method(self) -> str:
+        return "predict_proba" if self.name in ("log_loss", "brier") and self.by_row else "predict"
+
+    def encoded(self, stage: NDArray[Any], own_classes: Any, classes: Any) -> NDArray[Any]:
+        """A prediction by position among `classes`, of which the model may have seen only some."""
+        if classes is None:
+            return stage
+        if self.method == "predict":
+            return encode_labels(stage, classes, len(stage))
+        probabilities = np.zeros((len(stage), len(classes)))
+        probabilities[:, encode_labels(own_classes, classes, len(own_classes))] = stage
+        return probabilities
+
+    def __call__(self, target: NDArray[Any], predicted: NDArray[Any], weights: Any, classes: Any) -> float:
+        if self.by_row is not None:
+            return float(np.average(self.by_row(target, predicted), weights=weights))
+        assert self.function is not None
+        labelled = (target, predicted) if classes is None else (classes[target], classes[predicted])
+        return float(self.function(*labelled, **({} if weights is None else {"sample_weight": weights})))
+
+
+def _stages(estimator: Any, X: Any, scorer: _Scorer) -> Iterator[NDArray[Any]]:
+    if isinstance(estimator, Stacking):
+        raise ValueError(
+            "A stack needs a new final estimator for each number of members. Give cv a number of folds."
+        )
+    if not hasattr(estimator, f"staged_{scorer.method}"):
+        raise TypeError(
+            f"metric={scorer.name!r} needs staged_{scorer.method}, which this {type(estimator).__name__} lacks."
+        )
+    return getattr(estimator, f"staged_{scorer.method}")(X)
+
+
+def _fold_errors(
+    estimator: Any,
+    scorer: _Scorer,
+    data: UserData,
+    groups: Any,
+    train: NDArray[np.intp],
+    test: NDArray[np.intp],
+) -> Floats:
+    model, arguments, weights = clone(estimator), {}, data.given.weights
+    if weights is not None:
+        arguments[required_weight_keyword(model, "sample_weight is given")] = weights[train]
+    if groups is not None and isinstance(model, Committee) and model._takes_groups():
+        arguments["groups"] = np.asarray(groups)[train]
+    X_train, X_test, tested = part_of(data.X, train), part_of(data.X, test), data.given.take(test)
+    stages: Iterator[NDArray[Any]]
+    if isinstance(model, Stacking):
+        stacks = model._smaller_stacks(X_train, data.y[train], **arguments)
+        model, stages = stacks[0], (getattr(stack, scorer.method)(X_test) for stack in stacks)
+    else:
+        stages = _stages(model.fit(X_train, data.y[train], **arguments), X_test, scorer)
+    encoded = (scorer.encoded(stage, getattr(model, "classes_", None), data.classes) for stage in stages)
+    return np.array([scorer(tested.target, stage, tested.weights, data.classes) for stage in encoded])
+
+
+def _out_of_bag_errors(estimator: Any, scorer: _Scorer, X: Any, y: Any, sample_weight: Any) -> Floats:
+    """A row counts from the first member that did not draw it."""
+    bags, classes = bags_of(estimator, X, y, sample_weight, "cv='oob'"), getattr(estimator, "classes_", None)
+    errors = []
+    for means in out_of_bag_means(bags.left_out(), len(bags.examples)):
+        rows = np.flatnonzero(~np.isnan(means[:, 0]))
+        scored, predicted = bags.examples.take(rows), means[rows]
+        if scorer.method == "predict":
+            predicted = predicted[:, 0] if classes is None else predicted.argmax(axis=1)
+        errors.append(scorer(scored.target, predicted, scored.user_weights, classes) if len(rows) else np.nan)
+    return np.array(errors)
