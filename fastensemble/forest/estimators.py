@@ -17,8 +17,8 @@ from fastensemble.forest.rules import (
 )
 from fastensemble.parameters import BOOLEAN, MAX_FEATURES, parameter
 
-_EXTRA = """A split draws one threshold for each of its columns, uniformly over the node's range of values, and keeps
-    the best. By default every tree gets all the rows."""
+_EXTRA = """A split draws one threshold for each of its columns, uniformly over the node's range of
+    values, and keeps the best. By default every tree gets all the rows."""
 
 
 def _classifier_parameters(bootstrap: bool) -> str:

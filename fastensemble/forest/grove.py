@@ -75,9 +75,9 @@ class Grove:
     def loads_for(self, weights: Weights) -> LoadsFor:
         target, n_classes = self.data.examples.target, self.data.n_classes
         if not self.rules._balances_each_tree():
-            loads = loads_of(target, _in_units(weights), n_classes, self.criterion)
+            loads = loads_of(target, relative_weights(weights), n_classes, self.criterion)
             return lambda draws: loads
-        scale = 1.0 if weights is None else weights
+        scale: Any = 1.0 if weights is None else weights
 
         def balanced_loads(draws: NDArray[np.int32]) -> Loads:
             factors = class_factors("balanced", np.arange(n_classes), target, draws * scale)
@@ -89,7 +89,3 @@ class Grove:
         draws, smaller = draws_of(order, len(task.target)), pruned(tree, self.rules.ccp_alpha)
         weights = draws * task.loads_for(draws).by_row[:, 0]
         return with_leaf_values(smaller, self.leaves(smaller), weights, task)
-
-
-def _in_units(weights: Weights) -> Weights:
-    return relative_weights(weights)

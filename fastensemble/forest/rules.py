@@ -28,7 +28,7 @@ CLASS_CRITERION = """\
         The impurity that splits reduce. The last two are the same."""
 NUMBER_CRITERION = """\
     criterion : "squared_error", "absolute_error" or "poisson", default="squared_error"
-        What splits reduce. With the absolute error, leaves hold medians, and fitting is several times slower."""
+        What splits reduce. With the absolute error, leaves hold medians, and fitting is much slower."""
 
 
 def rule_parameters(max_features: str) -> str:
@@ -36,7 +36,7 @@ def rule_parameters(max_features: str) -> str:
     max_features : int, float, "sqrt", "log2" or None, default={max_features}
         The columns that each split chooses from. A node looks further only if none of them can split it.
     min_samples_leaf : int or float, default=1
-        The fewest distinct rows in a leaf, whatever their weights. A float is a fraction of the training rows.
+        The fewest distinct rows in a leaf, whatever their weights. A float is a fraction of the rows.
     max_leaf_nodes : int or None, default=None
         The most leaves of a tree, which then grows best leaf first.
     ccp_alpha : float, default=0.0

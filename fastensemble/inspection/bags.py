@@ -58,7 +58,7 @@ def left_out_rows(order: TreeOrder, n_rows: int) -> NDArray[np.intp]:
 def require_bagged(estimator: Any, purpose: str) -> None:
     if not isinstance(estimator, Forest | Bagging):
         raise TypeError(
-            f"{purpose} needs fastensemble's forests, extra trees or bagging, but got a {type(estimator).__name__}."
+            f"{purpose} needs fastensemble's forests or bagging, but got a {type(estimator).__name__}."
         )
 
 

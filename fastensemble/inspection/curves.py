@@ -84,8 +84,8 @@ def error_curve(
     ----------
     cv : None, "oob", int, splitter or list of (train, test) rows, default=None
         None scores the fitted estimator on the held-out rows X. With "oob", X holds the training rows of a
-        fitted forest or bagging. Otherwise a copy is fitted once for each fold; one that stops early keeps its
-        last error.
+        fitted forest or bagging. Otherwise a copy is fitted once for each fold; one that stops early keeps
+        its last error.
     metric : str, function or None, default=None
         "error_rate" (the default), "log_loss" or "brier" for classes; "squared_error" (the default) or
         "absolute_error" for numbers; or `metric(y, predicted)`, for which lower is better.
@@ -163,7 +163,7 @@ def _stages(estimator: Any, X: Any, scorer: _Scorer) -> Iterator[NDArray[Any]]:
         )
     if not hasattr(estimator, f"staged_{scorer.method}"):
         raise TypeError(
-            f"metric={scorer.name!r} needs staged_{scorer.method}, which this {type(estimator).__name__} lacks."
+            f"metric={scorer.name!r} needs staged_{scorer.method}, which {estimator!r:.80} lacks."
         )
     return getattr(estimator, f"staged_{scorer.method}")(X)
 
@@ -198,7 +198,8 @@ def _out_of_bag_errors(estimator: Any, scorer: _Scorer, X: Any, y: Any, sample_w
     errors = []
     for means in out_of_bag_means(bags.left_out(), len(bags.examples)):
         rows = np.flatnonzero(~np.isnan(means[:, 0]))
-        scored, predicted = bags.examples.take(rows), means[rows]
+        scored = bags.examples.take(rows)
+        predicted: NDArray[Any] = means[rows]
         if scorer.method == "predict":
             predicted = predicted[:, 0] if classes is None else predicted.argmax(axis=1)
         errors.append(scorer(scored.target, predicted, scored.user_weights, classes) if len(rows) else np.nan)

@@ -88,7 +88,7 @@ class ImportanceDisplay(_Display):
 
 @dataclass(eq=False)
 class ErrorCurveDisplay(_Display):
-    """Error against the number of members, by name. A dot marks each minimum, and a band one standard error."""
+    """Error against the number of members, by name. A dot is a minimum, and a band one standard error."""
 
     curves: Mapping[str, ErrorCurve]
 
@@ -135,7 +135,7 @@ class ErrorCurveDisplay(_Display):
 
 @dataclass(eq=False)
 class MarginDisplay(_Display):
-    """The cumulative distribution of `margins`, by name. Its height just left of 0 is the share of mistakes."""
+    """The cumulative distribution of `margins`, by name. Its height left of 0 is the error rate."""
 
     margins: Mapping[str, Floats]
 

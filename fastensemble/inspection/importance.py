@@ -68,8 +68,8 @@ def importances(
         table.permutation_se = (rises / unit).std(axis=0, ddof=1) * unit / np.sqrt(len(rises))
     if len(table) == 1:
         raise TypeError(
-            f"The members of this {type(estimator).__name__} report no importances. For bagging, pass the training "
-            "X and y; otherwise use sklearn.inspection.permutation_importance on held-out rows."
+            f"The members of this {type(estimator).__name__} report no importances. For bagging, pass "
+            "the training X and y; otherwise use sklearn.inspection.permutation_importance on held-out rows."
         )
     return table
 

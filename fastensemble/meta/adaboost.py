@@ -85,7 +85,7 @@ class AdaBoostClassifier(TreeClassifier, AdaBoost):
     def _method_of(self, learner: Any) -> str:
         if self.algorithm == "SAMME.R" and not hasattr(learner, "predict_proba"):
             raise ValueError(
-                f"algorithm='SAMME.R' needs probabilities, but {type(learner).__name__} has no predict_proba. "
+                f"algorithm='SAMME.R' needs predict_proba, which {type(learner).__name__} lacks. "
                 "Use algorithm='SAMME'."
             )
         return _METHODS[self.algorithm]

@@ -1,6 +1,6 @@
 """AdaBoost for numbers: AdaBoost.R2 (Drucker, "Improving Regressors using Boosting Techniques")."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,11 @@ from fastensemble.parameters import one_of, parameter
 from fastensemble.randomness import key_for
 from fastensemble.tree.estimators import DecisionTreeRegressor
 
-_LOSSES = {"linear": lambda miss: miss, "square": np.square, "exponential": lambda miss: -np.expm1(-miss)}
+_LOSSES: dict[str, Callable[[Floats], Floats]] = {
+    "linear": lambda miss: miss,
+    "square": np.square,
+    "exponential": lambda miss: -np.expm1(-miss),
+}
 
 
 @dataclass(repr=False, eq=False)

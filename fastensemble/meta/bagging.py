@@ -56,7 +56,7 @@ _PARAMETERS = f"""Parameters
     max_samples, max_features : int or float, default=1.0
         The rows and the columns to draw for each member: a count, or a fraction of them.
     bootstrap, bootstrap_features : bool, default=True and False
-        Draw the rows, or the columns, with replacement. A member gets a column once, however often it is drawn.
+        Draw the rows, or the columns, with replacement. A column that is drawn twice is still given once.
     oob_score : bool or function, default=False
         Score each training row with the members that did not draw it. A function `metric(y, predicted)` takes
         the place of accuracy or R^2.
@@ -174,7 +174,7 @@ class Bagging(Copies):
         return [np.unique(columns).astype(np.int32) for columns in drawn]
 
     def _bags(self) -> list[TreeOrder]:
-        return _orders(vars(self))
+        return _orders(self.__dict__)
 
     def _bagged_members(self) -> tuple[Any, Any]:
         return self._fitted_members(), self.estimator_

@@ -165,7 +165,7 @@ class Copier:
         weights: NDArray[np.float64] | None = None,
         columns: NDArray[np.int32] | None = None,
     ) -> Job:
-        """Counts become weights where possible: a repeated row could fall on both sides of a member's own split."""
+        """Counts become weights where possible: a repeated row could leak across a member's own folds."""
         if weights is not None:
             keyword: str | None = required_weight_keyword(self.learner, "sample_weight is given")
         else:

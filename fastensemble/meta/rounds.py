@@ -118,7 +118,8 @@ class AdaBoost(Copies):
         return {}
 
     def _boost(self, trainer: Trainer, seed: int) -> list[Round]:
-        given, rounds = trainer.examples.user_weights, []
+        given = trainer.examples.user_weights
+        rounds: list[Round] = []
         weights = np.ones(len(trainer.examples)) if given is None else given / given.max()
         with self._progress(self.n_estimators, "round") as bar:
             for index in range(self.n_estimators):
@@ -135,8 +136,8 @@ class AdaBoost(Copies):
 
     def _lone_member(self, first: Round) -> Round:
         warnings.warn(
-            f"The first member's error, {first.error:.3g}, is too high to boost, so it is the whole ensemble. "
-            "Use a stronger estimator.",
+            f"The first member's error, {first.error:.3g}, is too high to boost, so it is the whole "
+            "ensemble. Use a stronger estimator.",
             stacklevel=4,
         )
         return replace(first, weight=1.0)

@@ -32,11 +32,12 @@ def _parameters(default_final: str) -> str:
     return f"""\
 {MEMBERS_PARAMETER}
     final_estimator : estimator or None, default=None
-        Learns from the members' predictions. None is scikit-learn's {default_final}. Another stack adds a layer.
+        Learns from the members' predictions. None is scikit-learn's {default_final}.
+        Another stack adds a layer.
     passthrough : bool, default=False
         The final estimator also gets the columns of X, as they are, after the predictions.
     out_of_bag : bool, default=False
-        Forests and bagging are fitted once, and give their out-of-bag predictions in place of out-of-fold ones.
+        Forests and bagging are fitted once, and give out-of-bag predictions in place of out-of-fold ones.
 {COMMITTEE_PARAMETERS}
     final_estimator_ : estimator
         Fitted on the rows that have a prediction from every member."""
@@ -69,7 +70,7 @@ class Stacking(Committee):
         return self.final_estimator_.predict(self._meta_table(X))
 
     def transform(self, X: Any) -> Any:
-        """What the final estimator gets: the members' predictions, and with `passthrough` the columns of X."""
+        """What the final estimator gets: the members' predictions, and any columns passed through."""
         return self._meta_table(X)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
@@ -159,8 +160,8 @@ class Stacking(Committee):
         )
         if not names:
             raise ValueError(
-                f"out_of_bag=True has no effect, because no member with bootstrap=True is stacked by {needed}. "
-                "Set out_of_bag=False."
+                f"out_of_bag=True has no effect, because no member with bootstrap=True is stacked by "
+                f"{needed}. Set out_of_bag=False."
             )
         return names
 

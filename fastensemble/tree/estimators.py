@@ -87,7 +87,7 @@ class DecisionTree(TreeRules):
 
     def decision_path(self, X: Any) -> sparse.csr_array:
         """(rows, nodes), with a 1 for each node that a row passes."""
-        nodes, parents = self.apply(X), parents_of(self._model().trees)
+        nodes, parents = self.apply(X).astype(np.int64), parents_of(self._model().trees)
         shape, rows, steps = (len(nodes), len(parents)), np.arange(len(nodes)), []
         while len(rows):
             steps.append((rows, nodes))

@@ -14,7 +14,7 @@ def export_text(
     max_depth: int | None = 10,
     max_levels: int | None = None,
 ) -> str:
-    """One line for each branch: its condition and, at a leaf, the prediction and share of the training weight.
+    """One line for each branch: its condition and, at a leaf, the prediction and share of the weight.
 
     Names default to those of the training table. `max_levels` shortens long lists of categories.
     """

@@ -6,7 +6,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import fastensemble as fe
 
 CLASSIFIERS = [("linear", LogisticRegression()), ("tree", fe.DecisionTreeClassifier(random_state=0))]
-REGRESSORS = [("linear", Ridge()), ("tree", fe.DecisionTreeRegressor(random_state=0))]
+REGRESSORS = [("linear", Ridge(tol=1e-12)), ("tree", fe.DecisionTreeRegressor(random_state=0))]
 ESTIMATORS = [
     fe.DecisionTreeClassifier(),
     fe.DecisionTreeRegressor(),

@@ -50,7 +50,7 @@ def add_permutation_losses(
     last_visitor: NDArray[np.int64],
     rises: NDArray[np.float64],
 ) -> None:
-    """`rows` are the tree's `count` out-of-bag rows. The last two are by column; `last_visitor` starts at -1."""
+    """`rows` are the tree's out-of-bag rows. The last two are by column; `last_visitor` starts at -1."""
     nodes = trial.nodes + trial.start[tree]
     for at in range(count):
         row, word = rows[at], nodes[0]
