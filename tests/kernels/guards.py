@@ -13,7 +13,7 @@ LINE, GUARD, PATTERN = structs.CACHE_LINE, 256, 0xA5
 
 @contextmanager
 def guarded_buffers():
-    """`allocate` promises one spare line after a buffer. The bytes before it and beyond that must not change."""
+    """No byte may change before a buffer, or beyond the spare line that `allocate` promises after it."""
     original, handed_out = structs.allocate, []
 
     def allocate(shape, dtype):

@@ -64,3 +64,8 @@ def split_up(trees):
     for start, stop in zip(trees.start[:-1], trees.start[1:], strict=True):
         nodes = {name: getattr(trees, name)[start:stop] for name in names}
         yield Tree(**nodes, value=trees.values[np.where(nodes["feature"] == LEAF, nodes["child"], 0)])
+
+
+def assert_same_trees(trees, expected):
+    for name, values in vars(expected).items():
+        np.testing.assert_array_equal(getattr(trees, name), values, err_msg=name)

@@ -1,8 +1,8 @@
 """Judging a grown tree by brute force.
 
-Ties make several trees right, so the oracle grows none of its own. It follows the given tree and, at every node,
-tries every split. A criterion's `cost(members, rows)` is the impurity of each subset of `rows` that a row of the
-boolean matrix `members` marks, or infinity for a subset that may not be a leaf.
+Ties make several trees right, so the oracle grows none of its own. It follows the given tree and, at every
+node, tries every split. A criterion's `cost(members, rows)` is the impurity of each subset of `rows` that a
+row of the boolean matrix `members` marks, or infinity for a subset that may not be a leaf.
 """
 
 from dataclasses import dataclass
@@ -97,7 +97,7 @@ def best_gain(criterion, bins, rows, depth, limits):
 def check_tree(tree, bins, rows, weights, criterion, limits, tolerance, least_gain=-np.inf):
     """Asserts that the tree is a greedy one, and returns the rows of each leaf.
 
-    Gains within `tolerance` count as equal. A leaf may be left alone if it cannot gain more than `least_gain`.
+    Gains within `tolerance` count as equal. A leaf that cannot gain more than `least_gain` may stay.
     """
     reached, depths = tree.rows_by_node(bins, rows), {0: 0}
     assert sorted(reached) == list(range(len(tree.feature)))

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.behaviour.estimators import configured
+
+
+@pytest.fixture
+def model(request):
+    return configured(request.param, random_state=0)

@@ -1,0 +1,249 @@
+import gc
+import multiprocessing
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+import tracemalloc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import joblib
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+from fastensemble import GradientBoostingClassifier, RandomForestRegressor
+from fastensemble.threads import thread_count
+from tests.behaviour.estimators import (
+    ESTIMATORS,
+    assert_same,
+    configured,
+    each,
+    mixed_frame,
+    numbers,
+    output,
+    quick,
+)
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals or CPU affinity")
+
+
+def fit_and_predict(model, X, y):
+    return output(clone(model).fit(X, y), X)
+
+
+@each(ESTIMATORS)
+def test_one_seed_gives_one_model_for_any_number_of_threads(model):
+    frame, y = mixed_frame(model, 4500)
+    expected = fit_and_predict(configured(model, n_jobs=1), frame, y)
+    for n_jobs in (None, 3):
+        assert_same(fit_and_predict(configured(model, n_jobs=n_jobs), frame, y), expected)
+
+
+@each(ESTIMATORS)
+def test_predictions_do_not_depend_on_the_batch(model):
+    (X, y), (new, _) = numbers(model), numbers(model, 5000, seed=1)
+    new[::7, 0] = np.nan
+    expected = output(model.fit(X, y), new)
+    for size in (1, 2, 23, 24, 32, 33, 257, 1025):
+        assert_same(output(model, new[7 : 7 + size]), expected[7 : 7 + size])
+    assert_same(output(model, new[::-1]), expected[::-1])
+    frame, y = mixed_frame(model)
+    assert_same(output(model.fit(frame, y), frame[5:6]), output(model, frame)[5:6])
+
+
+@on_linux
+@each(ESTIMATORS)
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:.*fork:RuntimeWarning")
+def test_fit_and_predict_work_after_fork(model):
+    model, (X, y) = quick(model).set_params(n_jobs=2), numbers(model, 5000)
+    expected = fit_and_predict(model, X, y)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_same(pool.apply_async(fit_and_predict, (model, X, y)).get(60), expected)
+
+
+def test_fit_and_predict_work_inside_joblib_workers():
+    cases = [(configured(model, random_state=0), *numbers(model)) for model in ESTIMATORS]
+    expected = [fit_and_predict(*case) for case in cases]
+    workers = joblib.Parallel(
+        2, max_nbytes=0, idle_worker_timeout=1
+    )  # arrays arrive as read-only memory maps
+    results = workers(joblib.delayed(lambda model, X, y: model.fit(X, y))(*case) for case in cases)
+    for fitted, (_, X, _), wanted in zip(results, cases, expected, strict=True):
+        assert_same(output(fitted, X), wanted)
+    predicted = workers(
+        joblib.delayed(fitted.predict)(X) for fitted, (_, X, _) in zip(results, cases, strict=True)
+    )
+    assert_same(predicted, [fitted.predict(X) for fitted, (_, X, _) in zip(results, cases, strict=True)])
+
+
+@each(ESTIMATORS)
+def test_fit_and_predict_work_from_several_threads_at_once(model):
+    model, (X, y) = quick(model).set_params(n_jobs=2), numbers(model, 3000)
+    expected, sizes = fit_and_predict(model, X, y), [1, 3000, 5, 100] * 5
+    model.fit(X, y)
+    with ThreadPoolExecutor(4) as pool:
+        for size, result in zip(sizes, pool.map(lambda size: output(model, X[:size]), sizes), strict=True):
+            assert_same(result, expected[:size])
+        assert_same(list(pool.map(fit_and_predict, [model] * 4, [X] * 4, [y] * 4)), [expected] * 4)
+
+
+@pytest.fixture
+def started_threads(monkeypatch):
+    started, start = [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: (started.append(thread), start(thread)))
+    return started
+
+
+@each(ESTIMATORS)
+def test_n_jobs_decides_whether_threads_share_the_work(model, started_threads):
+    X, y = numbers(model, 5000)
+    quick(model).set_params(n_jobs=1).fit(X, y)
+    assert len(started_threads) <= 1
+    started_threads.clear()
+    configured(model, n_estimators=20, n_jobs=4).fit(X, y)
+    assert len(started_threads) >= 2
+    assert not any(thread.is_alive() for thread in started_threads)
+
+
+@on_linux
+def test_the_default_thread_count_respects_cpu_affinity():
+    cores = os.sched_getaffinity(0)
+    assert thread_count(None) == thread_count(-1) <= len(cores)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        assert thread_count(None) == thread_count(-2) == 1
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+QUOTA = """
+import builtins, io, os
+os.cpu_count, os.sched_getaffinity = lambda: 64, lambda _: set(range(64))
+exists, real_open, QUOTA = os.path.exists, open, "/sys/fs/cgroup/cpu.max"
+os.path.exists = lambda path: path == QUOTA or exists(path)
+builtins.open = lambda p, *a, **k: io.StringIO("300000 100000") if p == QUOTA else real_open(p, *a, **k)
+import runpy, sys
+print(runpy.run_path(sys.argv[1])["thread_count"](None))
+"""
+
+
+@on_linux
+def test_the_default_thread_count_respects_a_cgroup_quota():
+    command = [sys.executable, "-c", QUOTA, sys.modules[thread_count.__module__].__file__]
+    assert subprocess.check_output(command, text=True, timeout=120).strip() == "3"
+
+
+@contextmanager
+def ctrl_c_after(processor_seconds):
+    due, pressed, ended = time.process_time() + processor_seconds, [], threading.Event()
+
+    def press():
+        while not pressed and not ended.wait(0.01):
+            if time.process_time() > due:
+                pressed.append(time.process_time())
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    previous, user = signal.signal(signal.SIGINT, signal.default_int_handler), threading.Thread(target=press)
+    user.start()
+    try:
+        yield pressed
+    finally:
+        ended.set()
+        user.join()
+        signal.signal(signal.SIGINT, previous)
+
+
+def many_classes(X, y):
+    return X, np.arange(len(y)) % 40
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("model", "shape", "reshaped"),
+    [
+        *((configured(model, n_estimators=3000), (40_000, 20), None) for model in ESTIMATORS),
+        (
+            GradientBoostingClassifier(n_estimators=9, max_leaf_nodes=None, min_samples_leaf=1),
+            (100_000, 28),
+            many_classes,
+        ),
+        (RandomForestRegressor(criterion="absolute_error", max_features=None), (150_000, 60), None),
+    ],
+    ids=lambda value: type(value).__name__ if hasattr(value, "fit") else "",
+)
+def test_ctrl_c_stops_a_fit_within_a_second_and_leaves_nothing_behind(model, shape, reshaped):
+    """The second is counted in processor time, which other work does not stretch."""
+    X, y = numbers(model, *shape)
+    X, y = reshaped(X, y) if reshaped else (X, y)
+    configured(model, n_estimators=1).fit(X[:200], y[:200])
+    model, threads = configured(model, n_jobs=2), set(threading.enumerate())
+
+    with ctrl_c_after(0.3 + X.size / 2e7) as pressed, pytest.raises(KeyboardInterrupt):
+        model.fit(X, y)
+    assert time.process_time() - pressed[0] < 1.0 * model.n_jobs
+    assert set(threading.enumerate()) <= threads
+    with pytest.raises(NotFittedError):
+        model.predict(X)
+
+
+@each(ESTIMATORS)
+@pytest.mark.parametrize("warm_start", [False, True])
+def test_a_fit_that_fails_changes_nothing(model, warm_start):
+    (frame, y), model = mixed_frame(model), quick(model).set_params(warm_start=warm_start)
+    for _ in range(2):
+        before = dict(vars(model))
+        with pytest.raises(ValueError, match="sample_weight"):
+            model.fit(frame.assign(shop="another"), y, -np.ones(400))
+        assert vars(model).keys() == before.keys()
+        assert all(vars(model)[name] is value for name, value in before.items())
+        expected = output(model.set_params(n_estimators=model.n_estimators + 1).fit(frame, y), frame)
+    assert_same(expected, fit_and_predict(model, frame, y))
+
+
+@each(ESTIMATORS)
+def test_memory_does_not_grow_over_repeated_fits(model):
+    model, (frame, y), held = quick(model), mixed_frame(model, 2000), []
+    output(model.fit(frame, y), frame)
+    gc.disable()  # large buffers must not wait for the collector
+    tracemalloc.start()
+    try:
+        for _ in range(8):
+            output(model.fit(frame, y), frame)
+            held.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held[-1] - held[1] < 100_000
+
+
+@each(ESTIMATORS)
+def test_a_fitted_model_keeps_no_training_rows(model):
+    X, y = numbers(model, 100_000, 2)
+    model, watched = (
+        configured(model, n_estimators=2, max_depth=2, max_bins=255),
+        [weakref.ref(X), weakref.ref(y)],
+    )
+    model.fit(X, y).predict(X)
+    del X, y
+    assert [reference() for reference in watched] == [None, None]
+    assert len(pickle.dumps(model)) < 12_500  # not even a bit for each row
+
+
+@each(ESTIMATORS)
+def test_pickle_joblib_and_clone_keep_the_predictions(model, tmp_path):
+    frame, y = mixed_frame(model)
+    expected = output(model.fit(frame, y), frame)
+    joblib.dump(model, tmp_path / "model")
+    for copy in (
+        pickle.loads(pickle.dumps(model)),
+        joblib.load(tmp_path / "model", mmap_mode="r"),
+        clone(model).fit(frame, y),
+    ):
+        assert_same(output(copy, frame), expected)

@@ -1,0 +1,148 @@
+"""Sweeps, walks and the path for a few rows, on random trees, against the oracle."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from threading import Barrier, BrokenBarrierError
+from weakref import ref
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse, special
+
+from fastensemble.data import binner
+from fastensemble.data.features import Features
+from fastensemble.data.table import Table
+from fastensemble.model.predictor import Predictor
+from fastensemble.model.trees import Trees
+from fastensemble_kernels.cpu import links
+from tests.kernels.guards import guarded_buffers
+from tests.oracle.bins import LEAF, bin_table, split_up
+
+FEATURES = Features.of(
+    [(column, np.linspace(0, 1, 254), np.empty(0, np.uint8)) for column in (0, 1, 1, 3, 4)]
+)
+
+
+def random_tree(rng, n_leaves, width, output):
+    size, leaves = 2 * n_leaves - 1, [0]
+    feature, child = np.full(size, LEAF, np.int32), np.zeros(size, np.int32)
+    for left in range(1, size, 2):
+        node = leaves.pop(rng.integers(len(leaves)))
+        feature[node], child[node] = rng.choice([0, 2, 3, 4]), left
+        leaves += [left, left + 1]
+    child[leaves] = np.arange(n_leaves)
+    threshold = np.clip(rng.integers(-20, 275, size), 0, 255).astype(np.uint8)
+    return Trees(
+        start=np.array([0, size]),
+        output=np.int32([output]),
+        feature=feature,
+        child=child,
+        threshold=threshold,
+        missing_right=(rng.integers(2, size=size) * (threshold > 0)).astype(np.uint8),
+        cover=np.ones(size, np.float32),
+        gain=np.zeros(size),
+        values=rng.normal(size=(n_leaves, width)),
+    )
+
+
+def random_case(sizes, n_rows, width=1, n_outputs=1):
+    """A predictor, rows, and each tree's leaf and addition for each row."""
+    rng = np.random.default_rng(n_rows)
+    X = np.where(
+        rng.random((n_rows, 5)) < 0.1, np.nan, rng.uniform(-0.1, 1.1, (n_rows, 5)).astype(np.float32)
+    ).astype(float)
+    trees = Trees.joined(
+        [random_tree(rng, size, width, at % n_outputs * (width == 1)) for at, size in enumerate(sizes)]
+    )
+    bins, baseline = bin_table(X, FEATURES), rng.normal(size=n_outputs)
+    leaves, additions = [], np.zeros((len(sizes), n_rows, n_outputs))
+    for tree, first, addition in zip(split_up(trees), trees.output, additions, strict=True):
+        leaves.append(tree.apply(bins))
+        addition[:, first : first + width] = tree.value[leaves[-1]]
+    return Predictor(FEATURES, trees, baseline, 1), X, np.transpose(leaves), additions
+
+
+def running_totals(predictor, additions):
+    return np.cumsum([np.broadcast_to(predictor.baseline, additions[0].shape), *additions], axis=0)[1:]
+
+
+@settings(max_examples=80)
+@given(
+    st.lists(st.sampled_from([1, 2, 31, 255, 256, 257, 400]), min_size=1, max_size=4),
+    st.sampled_from([1, 7, 23, 24, 25, 255, 256, 257, 1023, 1024, 1025, 2500]),
+    st.sampled_from([(1, 1), (1, 3), (2, 2), (8, 8), (11, 11)]),
+    st.sampled_from([np.asarray, np.float32, np.asfortranarray, sparse.csr_array]),
+)
+def test_every_path_adds_the_same_leaves_in_the_same_order(sizes, n_rows, widths, container):
+    with guarded_buffers():
+        predictor, X, leaves, additions = random_case(sizes, n_rows, *widths)
+        table, totals = Table(*X.shape, container(X)), running_totals(predictor, additions)
+        np.testing.assert_array_equal(predictor.predict(table, links.IDENTITY, 1), totals[-1])
+        np.testing.assert_array_equal(predictor.leaves(table, 1), leaves)
+        np.testing.assert_array_equal(
+            list(predictor.staged(table, links.IDENTITY, range(1, len(sizes) + 1), 1)), totals
+        )
+        in_bag = np.random.default_rng(0).random((len(sizes), n_rows)) < 0.6
+        sums = predictor.out_of_bag_sums(table, np.packbits(in_bag, axis=1, bitorder="little"), 1)
+        np.testing.assert_array_equal(sums, running_totals(predictor, additions * ~in_bag[:, :, None])[-1])
+        if not table.is_sparse:
+            np.testing.assert_array_equal(
+                predictor.predict_few(table.matrix[31::-1], links.IDENTITY), totals[-1, 31::-1]
+            )
+
+
+@pytest.mark.parametrize("n_trees", [127, 128, 129, 257])
+def test_a_few_rows_pass_through_any_number_of_trees(n_trees):
+    predictor, X, _, additions = random_case(np.arange(n_trees) % 5 + 1, 3, n_outputs=3)
+    np.testing.assert_array_equal(
+        predictor.predict_few(X, links.IDENTITY), running_totals(predictor, additions)[-1]
+    )
+
+
+@pytest.mark.parametrize("n_threads", [1, 3])
+def test_many_rows_are_cut_into_batches_without_a_seam(n_threads):
+    predictor, X, leaves, additions = random_case([20, 300], 70_001, 2, 2)
+    table, in_bag = Table(*X.shape, X), np.random.default_rng(0).random((2, len(X))) < 0.5
+    np.testing.assert_array_equal(
+        predictor.predict(table, links.IDENTITY, n_threads), running_totals(predictor, additions)[-1]
+    )
+    np.testing.assert_array_equal(predictor.leaves(table, n_threads), leaves)
+    sums = predictor.out_of_bag_sums(table, np.packbits(in_bag, axis=1, bitorder="little"), n_threads)
+    np.testing.assert_array_equal(sums, running_totals(predictor, additions * ~in_bag[:, :, None])[-1])
+
+
+@pytest.mark.parametrize(
+    ("link", "n_outputs", "function"),
+    [
+        (links.EXP, 1, np.exp),
+        (links.LOGISTIC, 1, lambda scores: special.expit(scores * [-1, 1])),
+        (links.DOUBLE_LOGISTIC, 1, lambda scores: special.expit(scores * [-2, 2])),
+        (links.SOFTMAX, 4, lambda scores: special.softmax(scores, axis=1)),
+    ],
+)
+@pytest.mark.parametrize("scale", [1, 60])
+def test_links_keep_their_precision_in_both_tails(link, n_outputs, function, scale):
+    predictor, X, _, additions = random_case([5] * 4, 30, n_outputs=n_outputs)
+    predictor.baseline *= scale
+    batch = predictor.predict(Table(*X.shape, X), link, 1)
+    np.testing.assert_allclose(batch, function(running_totals(predictor, additions)[-1]), rtol=1e-13)
+    np.testing.assert_array_equal(predictor.predict_few(X, link), batch)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_threads_that_start_together_get_search_tables_that_stay_alive(dtype, monkeypatch):
+    """Kernels hold only the address of a table, so a thread's table must not be replaced by another's."""
+    allocate, barrier = binner.allocate, Barrier(2)
+
+    def allocate_together(*args):
+        with suppress(BrokenBarrierError):  # one thread may rightly wait for the other's tables
+            barrier.wait(0.2)
+        return allocate(*args)
+
+    monkeypatch.setattr(binner, "allocate", allocate_together)
+    shared = binner.Binner(FEATURES, np.arange(len(FEATURES)))
+    with ThreadPoolExecutor(2) as pool:
+        tables = list(pool.map(lambda _: ref(shared.search_tables(np.dtype(dtype))), range(2)))
+    assert all(table() is not None for table in tables)
