@@ -2,9 +2,11 @@
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import cache
+from itertools import repeat
 from typing import TypeVar
 
 import joblib
@@ -15,7 +17,7 @@ R = TypeVar("R")
 
 @cache
 def _usable_cores(affinity: frozenset[int]) -> int:
-    """Counted once for each affinity: it reads the cgroup's files, which is slower than a small prediction."""
+    """Counted once for each affinity: reading the cgroup's files is slower than a small prediction."""
     return joblib.cpu_count()
 
 
@@ -32,6 +34,25 @@ def map_in_threads(function: Callable[[T], R], items: Sequence[T], n_threads: in
         return [function(item) for item in items]
     with ThreadPoolExecutor(n_threads, "fastensemble") as pool:
         return list(pool.map(function, items))
+
+
+def map_interruptibly(
+    function: Callable[[T, Callable[[], None]], R], items: Sequence[T], n_threads: int
+) -> list[R]:
+    """For long tasks. They call their second argument often; it raises once the caller has given up."""
+    abandoned = threading.Event()
+
+    def checkpoint() -> None:
+        if abandoned.is_set():
+            raise CancelledError
+
+    if n_threads == 1:
+        return [function(item, checkpoint) for item in items]
+    with ThreadPoolExecutor(n_threads, "fastensemble") as pool:
+        try:
+            return list(pool.map(function, items, repeat(checkpoint)))
+        finally:
+            abandoned.set()
 
 
 def row_ranges(n_rows: int, n_threads: int, most_rows: int, multiple: int = 256) -> list[slice]:

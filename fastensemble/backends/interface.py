@@ -45,6 +45,8 @@ class BoostingTask:
     subsample: float
     wide: bool
     reported_delta: float = 0.0
+    max_thresholds: int = 0
+    smoothing: float = 0.0
 
 
 class Booster(Protocol):
@@ -93,6 +95,7 @@ class ForestTask:
     loads_for: Callable[[NDArray[np.int32]], Loads]
     limits: TreeLimits
     random_thresholds: Features | None = None
+    min_leaf_weight_share: float = 0.0
 
 
 class Backend(Protocol):

@@ -78,6 +78,11 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
     alpha: float = parameter(0.9, number(0, 1, "()"))
     tweedie_power: float = parameter(1.5, number(1, 2, "[]"))
 
+    @property
+    def alphas(self) -> tuple[float, ...]:
+        """The quantile levels that the loss uses: `alpha`, or none."""
+        return (self.alpha,) if self.loss in ("huber", "quantile") else ()
+
     def predict(self, X: Any) -> NDArray[np.float64]:
         """The predicted target of each row."""
         return self._predict(X, self._link).ravel()
@@ -87,7 +92,7 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
         return map(np.ravel, self._staged(X, self._link, self._stage_ends()))
 
     def _loss_for(self, data: TrainingSet) -> Loss:
-        if self.loss not in ("huber", "quantile"):
+        if not self.alphas:
             refuse_unused(self, "alpha", f"loss={self.loss!r} does not use it")
         if self.loss != "tweedie":
             refuse_unused(self, "tweedie_power", f"loss={self.loss!r} does not use it")

@@ -1,50 +1,114 @@
 """What "auto" means: from an estimator's parameters and the table's shape to a plan of training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from fastensemble.losses import Loss
 from fastensemble.parameters import refuse_unused
 
-PLAIN_ROUNDS, MOST_ROUNDS = 100, 2000
-FEWEST_ROWS_TO_STOP_EARLY = 200
+PLAIN_ROUNDS, MOST_ROUNDS = 100, 3000
+FEWEST_ROWS_TO_STOP_EARLY = 100
+SCORES_FOR_ALL_MEMBERS = 2_000_000  # rows times outputs times members: averaging gains little on large tables
+ROWS_FOR_BASE_TREES = 100_000  # beyond this, trees grow with the cube root of the rows
+MOST_LEAVES = 255
+
+
+@dataclass(frozen=True)
+class Member:
+    """One booster's parameters, under the estimator's names."""
+
+    learning_rate: float
+    max_leaf_nodes: int | None
+    max_features: Any
+    max_thresholds: int | None
+    min_samples_leaf: float = 2
+    l2_regularization: float = 1.0
+    path_smoothing: float = 15.0
+    subsample: float = 1.0
+
+
+# Members whose errors differ, the most useful first: few or many thresholds, small or large trees.
+SHAPES = (
+    Member(learning_rate=0.1, max_leaf_nodes=31, max_features=None, max_thresholds=2),
+    Member(learning_rate=0.1, max_leaf_nodes=16, max_features=0.35, max_thresholds=8),
+    Member(learning_rate=0.1, max_leaf_nodes=63, max_features=0.8, max_thresholds=1),
+    Member(learning_rate=0.15, max_leaf_nodes=6, max_features=0.5, max_thresholds=2),
+)
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """Stop when the loss has not fallen by the share `tolerance` for `patience` rounds, plus a share of the
+    rounds before those."""
+
+    patience: float
+    patience_share: float = 0.0
+    tolerance: float = 0.0
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`patience` is None without early stopping."""
-
+    members: tuple[Member, ...]
     n_rounds: int
+    stops_early: bool
+    validation_fraction: float
     patience: int | None
-    learning_rate: float
-    max_leaves: int | None
-    min_leaf_rows: float
-    l2: float
-    subsample: float
-    max_features: Any
+
+    def stopping(self, member: Member) -> Stopping | None:
+        if not self.stops_early:
+            return None
+        if self.patience is not None:
+            return Stopping(self.patience)
+        return Stopping(max(2.5 / member.learning_rate, 10), patience_share=0.25, tolerance=0.002)
 
 
-def plan_for(estimator: Any, n_rows: int, has_validation_set: bool) -> Plan:
-    def chosen(name: str, automatic: Any) -> Any:
-        value = getattr(estimator, name)
-        return automatic if value == "auto" else value
-
+def plan_for(estimator: Any, n_rows: int, loss: Loss, has_validation_set: bool) -> Plan:
     is_plain = estimator.n_estimators != "auto" or estimator.warm_start
-    can_validate = has_validation_set or n_rows >= FEWEST_ROWS_TO_STOP_EARLY
-    stops_early = chosen(
-        "early_stopping", estimator.n_iter_no_change is not None or (not is_plain and can_validate)
-    )
+    stops_early = estimator.early_stopping
+    if stops_early == "auto":
+        can_validate = has_validation_set or n_rows >= FEWEST_ROWS_TO_STOP_EARLY
+        stops_early = estimator.n_iter_no_change is not None or (not is_plain and can_validate)
     if not stops_early:
         for name in ("n_iter_no_change", "validation_fraction"):
             refuse_unused(estimator, name, "early stopping is off (early_stopping=True turns it on)")
     elif has_validation_set:
         refuse_unused(estimator, "validation_fraction", "X_val is given")
+    if loss.searches_leaves and estimator.path_smoothing != 0:
+        refuse_unused(estimator, "path_smoothing", f"loss={estimator.loss!r} sets leaves by a line search")
+
+    members = [_plain_member(n_rows)] if is_plain else _automatic_members(n_rows, loss, stops_early)
+    given: dict[str, Any] = {} if estimator.max_depth is None else {"max_leaf_nodes": None}
+    given |= {
+        field.name: value for field in fields(Member) if (value := getattr(estimator, field.name)) != "auto"
+    }
+    n_rounds = estimator.n_estimators
     return Plan(
-        n_rounds=int(chosen("n_estimators", MOST_ROUNDS if stops_early else PLAIN_ROUNDS)),
-        patience=(estimator.n_iter_no_change or 20) if stops_early else None,
-        learning_rate=float(chosen("learning_rate", 0.1)),
-        max_leaves=chosen("max_leaf_nodes", 31 if estimator.max_depth is None else None),
-        min_leaf_rows=chosen("min_samples_leaf", min(max(n_rows // 50, 1), 20)),
-        l2=float(chosen("l2_regularization", 1.0)),
-        subsample=float(chosen("subsample", 1.0)),
-        max_features=chosen("max_features", None),
+        members=tuple(replace(member, **given) for member in members),
+        n_rounds=(MOST_ROUNDS if stops_early else PLAIN_ROUNDS) if n_rounds == "auto" else int(n_rounds),
+        stops_early=bool(stops_early),
+        validation_fraction=estimator.validation_fraction,
+        patience=estimator.n_iter_no_change,
     )
+
+
+def _usual_leaf_rows(n_rows: int) -> int:
+    return min(max(n_rows // 50, 1), 20)
+
+
+def _plain_member(n_rows: int) -> Member:
+    return Member(0.1, 31, None, None, min_samples_leaf=_usual_leaf_rows(n_rows), path_smoothing=0.0)
+
+
+def _automatic_members(n_rows: int, loss: Loss, stops_early: bool) -> list[Member]:
+    n_members = min(max(SCORES_FOR_ALL_MEMBERS // (n_rows * loss.n_outputs), 1), len(SHAPES))
+    growth = max(n_rows / ROWS_FOR_BASE_TREES, 1) ** (1 / 3)
+    changes: dict[str, Any] = {"min_samples_leaf": min(2 + n_rows // 50_000, 20) if n_rows >= 20 else 1}
+    changes["path_smoothing"] = min(Member.path_smoothing, n_rows / 20)
+    if loss.searches_leaves:  # a quantile of a few rows is noise, and nothing smooths it
+        changes = {"min_samples_leaf": _usual_leaf_rows(n_rows), "path_smoothing": 0.0}
+    return [
+        replace(
+            shape, max_leaf_nodes=min(round((shape.max_leaf_nodes or 0) * growth), MOST_LEAVES), **changes
+        )
+        for shape in SHAPES[:n_members]
+    ]

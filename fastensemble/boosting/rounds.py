@@ -1,13 +1,15 @@
 """The loop that asks a back end for one round of trees after another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.backends.interface import Booster, BoostingTask
+from fastensemble.boosting.plan import Stopping
 from fastensemble.data.features import starts_of
 from fastensemble.data.weights import weighted_quantile
 from fastensemble.model.trees import Trees
@@ -46,11 +48,11 @@ def boost(
     booster: Booster,
     task: BoostingTask,
     rounds: range,
-    patience: int | None,
+    stopping: Stopping | None,
     seed: int,
     on_round: Callable[[], Any],
 ) -> History:
-    """With `patience`, stops after that many rounds without a better validation loss, and keeps the best."""
+    """With `stopping`, the history ends at the round of the lowest validation loss."""
     weights: Any = np.ones(1) if task.weights is None else task.weights
     training_weight, validation_weight = (
         float(np.broadcast_to(weights, rows.shape).sum(dtype=np.float64, where=rows))
@@ -64,38 +66,53 @@ def boost(
         sampled_weights = None if task.weights is None else task.weights[sampled]
         return booster.evaluate(huber_delta(booster.residuals(sampled), task.loss.parameter, sampled_weights))
 
-    history, best = History(), 0
+    history, last_progress = History(), 0
+    losses = history.validation_loss
     evaluate()
     for done, number in enumerate(rounds):
         history.trees.append(booster.grow_round(key_for(seed, "round", number)))
         training_loss, validation_loss = evaluate()
         history.training_loss.append(training_loss / training_weight)
         if validation_weight:
-            history.validation_loss.append(validation_loss / validation_weight)
+            losses.append(validation_loss / validation_weight)
         on_round()
-        if patience is not None:
-            best = done if history.validation_loss[done] < history.validation_loss[best] else best
-            if done - best >= patience:
+        if stopping is not None:
+            if losses[done] < losses[last_progress] * (1 - stopping.tolerance):
+                last_progress = done
+            if done - last_progress >= stopping.patience + stopping.patience_share * last_progress:
                 break
-    if patience is not None:
-        history.keep_first(best + 1)
+    if stopping is not None:
+        history.keep_first(int(np.argmin(losses)) + 1)
     return history
 
 
-def assemble(rounds: list[list[NDArray[Any]]], score_unit: float, learning_rate: float) -> Trees:
-    """Grown trees as the model stores them, in the target's own units."""
-    grown = [tree for trees in rounds for tree in trees]
+def mean_by_stage(curves: Sequence[list[float]]) -> NDArray[np.float64]:
+    """The mean of the members' losses. A member that has stopped keeps its last one."""
+    n_stages = max(map(len, curves))
+    return np.mean([curve + curve[-1:] * (n_stages - len(curve)) for curve in curves], axis=0)
+
+
+def stage_sizes(members: Sequence[History]) -> NDArray[np.int64]:
+    """How many members have each round."""
+    lengths = np.array([len(member.trees) for member in members])
+    return (np.arange(lengths.max())[:, None] < lengths).sum(axis=1)
+
+
+def assemble(members: Sequence[History], score_unit: float) -> Trees:
+    """The mean of the members as the model stores it: round by round, and in the target's own units."""
+    stages = zip_longest(*(member.trees for member in members), fillvalue=[])
+    grown = [tree for stage in stages for trees in stage for tree in trees]
     records = np.frombuffer(b"".join(tree.data for tree in grown), grown[0].dtype)
     nodes: dict[str, Any] = {name: records[name].astype(dtype) for name, dtype in NODE_FIELDS.items()}
     is_leaf = nodes["feature"] == LEAF
     values = records["value"][is_leaf]
     if not np.abs(values).max() < DIVERGED:
-        raise ValueError(f"Training diverged with learning_rate={learning_rate!r}. Use a smaller one.")
+        raise ValueError("Training diverged. Use a smaller learning_rate.")
     nodes["child"][is_leaf] = np.arange(len(values))
     nodes["gain"] *= score_unit**2
     return Trees(
         start=starts_of([len(tree) for tree in grown]),
-        output=np.tile(np.arange(len(rounds[0]), dtype=np.int32), len(rounds)),
-        values=(values * score_unit)[:, None],
+        output=np.arange(len(grown), dtype=np.int32) % len(members[0].trees[0]),
+        values=(values * (score_unit / len(members)))[:, None],
         **nodes,
     )

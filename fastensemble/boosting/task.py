@@ -1,13 +1,14 @@
 """From the user's rows and weights to the arrays that a back end boosts on."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.backends.interface import BoostingTask, TreeLimits
-from fastensemble.boosting.plan import Plan
+from fastensemble.boosting.plan import Member
 from fastensemble.boosting.rounds import huber_delta, huber_rows
 from fastensemble.data.features import Features, TrainingView
 from fastensemble.data.table import Table
@@ -19,50 +20,61 @@ from fastensemble.model.predictor import Predictor
 from fastensemble_kernels.cpu.links import IDENTITY
 
 # A packed word has 13 bits for a row's gradient. These are the cases where that is too few, or saves nothing.
-WIDE_UP_TO_ROWS = 2048
+WIDE_UP_TO_ROWS = 2048  # if splits are searched exactly
 WIDE_FROM_WEIGHT = 256  # times the median
 WIDE_FROM_TARGET = 2048  # times the median distance from the median
 
 
-def boosting_task(
-    parts: Sequence[Examples],
-    is_held_out: NDArray[np.bool_],
-    loss: Loss,
-    plan: Plan,
-    limits: TreeLimits,
-    seed: int,
-) -> tuple[BoostingTask, ScaledTarget]:
-    """`parts` are the training rows, of which some may be held out, and then perhaps a validation set."""
-    training, weights = parts[0], relative_weights(parts[0].weights)
-    kept = ~is_held_out if is_held_out.any() else slice(None)
-    scaled = loss.scale(training.target[kept], None if weights is None else weights[kept])
-    target = np.concatenate([scaled.apply(part.target) for part in parts])
-    is_validation = np.concatenate([is_held_out, np.ones(len(target) - len(training), bool)])
-    wide = len(training) <= WIDE_UP_TO_ROWS or (weights is not None and weights.max() >= WIDE_FROM_WEIGHT)
-    wide = wide or (
-        training.target.dtype.kind == "f"
-        and loss.kernel != "quantile"
-        and _has_outliers(target[: len(training)])
-    )
-    row_weights = _joined_weights([weights, *(relative_weights(part.weights) for part in parts[1:])], parts)
-    delta = 0.0
-    if loss.kernel == "huber":
-        rows = huber_rows(is_validation, seed)
-        delta = huber_delta(target[rows], loss.parameter, None if row_weights is None else row_weights[rows])
-    task = BoostingTask(
-        loss=loss,
-        target=target,
-        weights=row_weights,
-        is_validation=is_validation,
-        scores=scaled.start[:, None].astype(np.float32),
-        limits=limits,
-        learning_rate=plan.learning_rate,
-        l2=plan.l2,
-        subsample=plan.subsample,
-        wide=bool(wide),
-        reported_delta=delta,
-    )
-    return task, scaled
+@dataclass(frozen=True)
+class BoostingRows:
+    """The training rows, then perhaps a validation set, as all the members of a fit share them."""
+
+    loss: Loss
+    scaled: ScaledTarget
+    target: NDArray[np.float32]
+    weights: NDArray[np.float32] | None
+    scores: NDArray[np.float32]
+    n_training: int
+    is_extreme: bool
+
+    @classmethod
+    def of(cls, parts: Sequence[Examples], loss: Loss) -> Self:
+        training, weights = parts[0], relative_weights(parts[0].weights)
+        scaled = loss.scale(training.target, weights)
+        target = np.concatenate([scaled.apply(part.target) for part in parts])
+        has_unbounded_gradients = training.target.dtype.kind == "f" and loss.kernel != "quantile"
+        is_extreme = (weights is not None and weights.max() >= WIDE_FROM_WEIGHT) or (
+            has_unbounded_gradients and _has_outliers(target[: len(training)])
+        )
+        joined = _joined_weights([weights, *(relative_weights(part.weights) for part in parts[1:])], parts)
+        scores = scaled.start[:, None].astype(np.float32)
+        return cls(loss, scaled, target, joined, scores, len(training), bool(is_extreme))
+
+    def task_for(
+        self, member: Member, limits: TreeLimits, is_held_out: NDArray[np.bool_], seed: int
+    ) -> BoostingTask:
+        is_validation = np.concatenate([is_held_out, np.ones(len(self.target) - self.n_training, bool)])
+        delta = 0.0
+        if self.loss.kernel == "huber":
+            rows = huber_rows(is_validation, seed)
+            delta = huber_delta(
+                self.target[rows], self.loss.parameter, None if self.weights is None else self.weights[rows]
+            )
+        return BoostingTask(
+            loss=self.loss,
+            target=self.target,
+            weights=self.weights,
+            is_validation=is_validation,
+            scores=self.scores,
+            limits=limits,
+            learning_rate=float(member.learning_rate),
+            l2=float(member.l2_regularization),
+            subsample=float(member.subsample),
+            wide=self.is_extreme or (self.n_training <= WIDE_UP_TO_ROWS and member.max_thresholds is None),
+            reported_delta=delta,
+            max_thresholds=member.max_thresholds or 0,
+            smoothing=float(member.path_smoothing),
+        )
 
 
 def _has_outliers(target: NDArray[np.float32]) -> bool:

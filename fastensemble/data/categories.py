@@ -19,8 +19,8 @@ from fastensemble_kernels.layout import MAX_BINS, MISSING_BIN
 N_FOLDS = 5
 MAX_RESPONSES = 8
 FEW_LEVELS = 16
-COMMON_ROWS = 50  # for a level, on average
-CLEAR_RATIO = 10.0  # of the variance between levels to what chance gives
+COMMON_ROWS = 40  # for a level, on average
+CLEAR_RATIO = 5.0  # of the variance between levels to what chance gives
 SIGNIFICANT = 3.0  # standard errors
 
 
@@ -79,13 +79,14 @@ def encode_levels(
             squares = np.bincount(codes, weights * response**2, minlength=shape[1])[is_level].sum()
             ratio = _variance_ratio(cell_sums.sum(axis=0)[is_level], level_weights[is_level], squares, n_rows)
             prior_weight = level_weights[is_level].mean() / max(ratio - 1, 1e-3)
-            means = (cell_sums.sum(axis=0) - cell_sums) / (level_weights - cell_weights + prior_weight)
+            means = _from_other_folds(cell_sums) / (_from_other_folds(cell_weights) + prior_weight)
             chance_spread = np.sqrt(2 / (n_present - 1) + 2 / max(n_rows - n_present, 1))
             if responses.in_sample or (are_common and ratio >= CLEAR_RATIO):
                 features.append(means[0].argsort(kind="stable").argsort().astype(float))
                 keeps_order = False
             elif n_present > FEW_LEVELS and ratio > 1 + SIGNIFICANT * chance_spread:
                 # A level that the other folds lack is missing, as an unseen level will be.
+                means = np.round(means / (np.abs(means).max() or 1), 9)  # equal but for rounding is equal
                 features.append(np.where(np.vstack([counts, counts - cell_rows[1:]]) > 0, means, np.nan))
     if keeps_order:
         features.append(np.arange(shape[1], dtype=float))
@@ -98,6 +99,11 @@ def encode_levels(
         for values in features
     ]
     return [table for table in tables if np.ptp(table[cell_rows > 0]) > 0]
+
+
+def _from_other_folds(cells: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Not the total minus the own fold: the rounding of that would give the own targets away."""
+    return np.array([np.delete(cells, fold, axis=0).sum(axis=0) for fold in range(len(cells))])
 
 
 def _variance_ratio(

@@ -1,6 +1,7 @@
 """Trees packed for prediction on the CPU."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ class Predictor:
 
     def predict(self, table: Table, link: int, n_threads: int) -> NDArray[np.float64]:
         """(rows, outputs), or two columns of probabilities for the logistic links."""
-        out = np.empty((table.n_rows, self._out_width(link)))
+        out = np.empty((table.n_rows, self.out_width(link)))
 
         def predict_range(rows: slice) -> None:
             batch = self._batch(table, rows)
@@ -83,7 +84,7 @@ class Predictor:
         entry = self._row_models.get(rows.dtype) or self._row_model(rows.dtype)
         if entry is None:
             return None
-        out = np.empty((len(rows), self._out_width(link)))
+        out = np.empty((len(rows), self.out_width(link)))
         entry[0](entry[1].address, link, id(rows), id(out))
         return out
 
@@ -91,18 +92,20 @@ class Predictor:
         self, table: Table, link: int, stage_ends: Iterable[int], n_threads: int
     ) -> Iterator[NDArray[np.float64]]:
         """The predictions of the first trees, for each number of them in `stage_ends`."""
-        batches, done = self._over_ranges(lambda rows: (rows, self._batch(table, rows)), table, n_threads), 0
-        for end in stage_ends:
-            if not done <= end <= self.n_trees:
-                raise ValueError(f"A stage cannot end at tree {end} of {self.n_trees}, after tree {done}.")
-            out = np.empty((table.n_rows, self._out_width(link)))
+        batches = self._over_ranges(lambda rows: (rows, self._batch(table, rows)), table, n_threads)
+        for done, end, divisor in self.stages(stage_ends):
+            out = np.empty((table.n_rows, self.out_width(link)))
             for rows, batch in batches:
                 run_trees(self.packed, done, end, batch)
-                self._link(
-                    batch, link, self.divisor * end / self.n_trees if self.divisor > 1 else 1, out[rows]
-                )
-            done = end
+                self._link(batch, link, divisor, out[rows])
             yield out
+
+    def stages(self, stage_ends: Iterable[int]) -> Iterator[tuple[int, int, float]]:
+        """Each stage's first tree, the end of its trees, and what divides the sum so far."""
+        for done, end in pairwise([0, *stage_ends]):
+            if not done <= end <= self.n_trees:
+                raise ValueError(f"A stage cannot end at tree {end} of {self.n_trees}, after tree {done}.")
+            yield done, end, self.divisor * end / self.n_trees if self.divisor > 1 else 1
 
     def leaves(self, table: Table, n_threads: int) -> NDArray[np.int32]:
         """(rows, trees): the node that each row ends in, counted from its tree's root."""
@@ -130,7 +133,7 @@ class Predictor:
         self._over_ranges(sum_range, table, n_threads)
         return out
 
-    def _out_width(self, link: int) -> int:
+    def out_width(self, link: int) -> int:
         return self.n_outputs + (link in TWO_COLUMN_LINKS)
 
     def _over_ranges(self, function: Callable[[slice], Any], table: Table, n_threads: int) -> list[Any]:

@@ -74,6 +74,13 @@ def _check_boosting(estimator: Any, model: TreeEnsemble) -> None:
     n_rounds, n_spare = divmod(len(trees), n_outputs)
     require(n_spare == 0, "the last round lacks some of its trees")
     _require_count(estimator, "n_trees_per_iteration_", n_outputs)
+    sizes = estimator._stage_sizes
+    require_array("the sizes of the stages", sizes, np.int64, None)
+    require(
+        len(sizes) > 0 and 0 < sizes.min() <= sizes.max() <= n_rounds == sizes.sum(),
+        "the stages do not cover the trees",
+    )
+    n_rounds = len(sizes)
     for name in ("n_estimators_", "n_iter_"):
         _require_count(estimator, name, n_rounds)
     require_array("train_score_", estimator.train_score_, np.float64, n_rounds)

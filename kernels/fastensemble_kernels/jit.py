@@ -45,14 +45,33 @@ def _source_digest() -> bytes:
 
 
 @cache
-def _announce_compilation() -> None:
+def announce_compilation() -> None:
     logging.getLogger("fastensemble").warning(
         "fastensemble is compiling kernels for this machine. That takes some seconds, once."
     )
 
 
+def read_cached(path: Path) -> bytes | None:
+    """What `write_cached` stored, or None if it is absent or damaged."""
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[DIGEST_BYTES:]).digest() == stored[:DIGEST_BYTES]:
+            return stored[DIGEST_BYTES:]
+    return None
+
+
+def write_cached(path: Path, payload: bytes) -> None:
+    """Atomically and with a checksum, if the folder can be written to."""
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            draft = Path(scratch, path.name)
+            draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+            draft.replace(path)
+
+
 class _DiskCache:
-    """One checksummed file per kernel, written atomically. Any failure is a miss."""
+    """One file per kernel. Any failure is a miss."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -70,20 +89,13 @@ class _DiskCache:
     def load_overload(self, signature: Any, context: Any) -> CompileResult | None:
         context.refresh()
         with contextlib.suppress(Exception):
-            stored = self._path(context.codegen()).read_bytes()
-            if hashlib.sha256(stored[DIGEST_BYTES:]).digest() == stored[:DIGEST_BYTES]:
-                return CompileResult._rebuild(context, *pickle.loads(stored[DIGEST_BYTES:]))
-        _announce_compilation()
+            if payload := read_cached(self._path(context.codegen())):
+                return CompileResult._rebuild(context, *pickle.loads(payload))
+        announce_compilation()
         return None
 
     def save_overload(self, signature: Any, compiled: CompileResult) -> None:
-        path, payload = self._path(compiled.codegen), pickle.dumps(compiled._reduce())
-        with contextlib.suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-                draft = Path(scratch, self.name)
-                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
-                draft.replace(path)
+        write_cached(self._path(compiled.codegen), pickle.dumps(compiled._reduce()))
 
 
 def _name_variant(function: Any) -> None:

@@ -152,7 +152,9 @@ def _rules(task: BoostingTask, scales: Scales) -> state.Rules:
         min_leaf_rows=limits.min_leaf_rows,
         min_hessian=loss.min_hessian,
         max_features=limits.max_features,
+        max_thresholds=task.max_thresholds,
         l2=task.l2,
+        smoothing=task.smoothing,
         learning_rate=task.learning_rate,
         max_step=loss.max_step,
         subsample=task.subsample,
@@ -228,6 +230,5 @@ def _scratch(panels: state.Panels, n_words: int) -> state.Scratch:
         near_words=allocate(n_words * state.CHUNK_ROWS, np.int64),
         spare_rows=allocate(state.MAX_BLOCK_ROWS, np.uint16),
         column=allocate(state.MAX_BLOCK_ROWS, np.uint8),
-        gains=allocate(MAX_BINS, np.float32),
         digit_weights=allocate(DIGITS, np.int64),
     )

@@ -77,6 +77,7 @@ def _rules(task: ForestTask) -> state.Rules:
         max_depth=limits.max_depth,
         min_split_rows=max(limits.min_split_rows, 2 * limits.min_leaf_rows),
         min_leaf_rows=limits.min_leaf_rows,
+        min_leaf_weight_share=task.min_leaf_weight_share,
         max_features=limits.max_features,
         n_classes=task.n_classes,
         class_lanes=-(-task.n_classes // state.LANES) * state.LANES if many_classes else 0,

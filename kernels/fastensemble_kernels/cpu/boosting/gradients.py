@@ -43,7 +43,7 @@ def squared_error(rows: Rows, score: Vector, target: Vector) -> Derivatives:
 
 @inline
 def quantile(rows: Rows, score: Vector, target: Vector) -> Derivatives:
-    # An exact hit pulls neither way. Otherwise a start at the largest target would give all rows one gradient.
+    # An exact hit pulls neither way. Otherwise a start at the largest target gives all rows one gradient.
     slope = where(score < target, -rows.parameter, where(score > target, _ones() * (1 - rows.parameter), 0))
     return (score - target) * slope, slope, _ones()
 

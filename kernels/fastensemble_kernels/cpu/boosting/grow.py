@@ -175,6 +175,14 @@ def _expand_batch(grower: Grower) -> None:
     _run(grower, grower.rules.partition, grower.n_row_tasks)
 
 
+@inner
+def _set_step(grower: Grower, node: Node, pull: float, parent_step: float) -> None:
+    """Newton's step, as if the node had further rows, of total hessian `pull`, that ask for the parent's."""
+    node.step = (pull * parent_step - node.gradient) / (
+        max(node.hessian + grower.l2, grower.min_hessian) + pull
+    )
+
+
 @inline
 def _finish_tree(grower: Grower) -> None:
     rules, tree, n_places, n_residuals = grower.rules, grower.tree, 2 * grower.n_splits + 1, 0
@@ -184,6 +192,7 @@ def _finish_tree(grower: Grower) -> None:
     )
     for index in range(grower.frontier.size):  # guesses that the tree did not reach
         grower.nodes[grower.frontier.items[index]].left = 0
+    _set_step(grower, grower.nodes[0], 0.0, 0.0)
     for place in range(n_places):
         node, out = grower.nodes[grower.node_at[place]], tree[place]
         out.cover = node.count
@@ -194,8 +203,10 @@ def _finish_tree(grower: Grower) -> None:
                 grower.nodes[node.left].place,
             )
             out.gain, out.value = node.gain * per_hessian / (per_gradient * per_gradient), 0
+            for child in range(node.left, node.left + 2):
+                _set_step(grower, grower.nodes[child], rules.smoothing * node.hessian / node.count, node.step)
             continue
-        step = -node.gradient / max(node.hessian + grower.l2, grower.min_hessian) * per_hessian / per_gradient
+        step = node.step * per_hessian / per_gradient
         out.value = float(np.float32(min(max(rules.learning_rate * step, -rules.max_step), rules.max_step)))
         out.feature, out.threshold, out.child, out.missing_right, out.gain = LEAF, 0, 0, 0, 0
         node.first_residual = n_residuals

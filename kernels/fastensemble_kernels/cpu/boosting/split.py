@@ -21,11 +21,23 @@ from fastensemble_kernels.cpu.boosting.state import (
     Split,
 )
 from fastensemble_kernels.cpu.gains import squares_gain
-from fastensemble_kernels.cpu.hashing import column_rank
-from fastensemble_kernels.intrinsics import trailing_zeros
+from fastensemble_kernels.cpu.hashing import below, column_rank, mix
+from fastensemble_kernels.intrinsics import count_ones, on_stack, trailing_zeros
 from fastensemble_kernels.jit import inline, inner, kernel
-from fastensemble_kernels.layout import MISSING_BIN
-from fastensemble_kernels.vectors import arange, bits, convert, full, largest, load, maximum, store, where
+from fastensemble_kernels.layout import MAX_BINS, MISSING_BIN
+from fastensemble_kernels.vectors import (
+    Vector,
+    arange,
+    bits,
+    convert,
+    full,
+    gather,
+    largest,
+    load,
+    maximum,
+    store,
+    where,
+)
 
 
 @inline
@@ -50,55 +62,104 @@ def beats(grower: Grower, node: Node, tier: int, gain: float, feature: int, best
     return rank < best_rank or (rank == best_rank and feature < best.feature)
 
 
+@inline
+def _gains(
+    grower: Grower, node: Node, left_gradient: Vector, left_hessian: Vector, left_count: Vector
+) -> Vector:
+    """Before the toll, and 0 where a side would be too small."""
+    l2, fewest = grower.l2, grower.rules.min_leaf_rows
+    left, right = convert(left_hessian, np.float32), convert(node.hessian - left_hessian, np.float32)
+    right_gradient = convert(node.gradient - left_gradient, np.float32)
+    gain = squares_gain(convert(left_gradient, np.float32), left + l2, right_gradient, right + l2)
+    is_valid = (left_count >= fewest) & (left_count <= node.count - fewest)
+    return where(is_valid & (left >= grower.min_hessian) & (right >= grower.min_hessian), gain, 0)
+
+
+@inline
+def _draw_thresholds(
+    grower: Grower, node: Node, feature: int, counts: NDArray[np.float64], n_cells: int, moved_count: float
+) -> Vector:
+    """`max_thresholds` evenly spaced ones, from a random start, among those that leave enough rows."""
+    fewest, most = (
+        moved_count + grower.rules.min_leaf_rows,
+        moved_count + node.count - grower.rules.min_leaf_rows,
+    )
+    first = stop = 0
+    for cell in range(0, n_cells, LANES):
+        first += count_ones(bits(load(counts + cell, LANES) < fewest))
+        stop += count_ones(bits(load(counts + cell, LANES) <= most))
+    step = max((stop - first + grower.rules.max_thresholds - 1) // grower.rules.max_thresholds, 1)
+    first = min(first + below(mix(~node.key, feature), step), n_cells - 1)
+    thresholds = arange(LANES, np.int32) * step + first
+    return where(thresholds < stop, thresholds, first)
+
+
 @inner
 def _scan_feature(
-    grower: Grower,
-    node: Node,
-    slot: int,
-    runs: NDArray[np.float64],
-    tier: int,
-    gains: NDArray[np.float32],
-    best: Split,
+    grower: Grower, node: Node, slot: int, runs: NDArray[np.float64], tier: int, best: Split
 ) -> None:
-    n_cells = grower.panels.first_cell[slot + 1] - grower.panels.first_cell[slot]
+    n_cells, feature = (
+        grower.panels.first_cell[slot + 1] - grower.panels.first_cell[slot],
+        grower.bins.feature_at[slot],
+    )
     gradients, hessians, counts = runs + GRADIENT * n_cells, runs + HESSIAN * n_cells, runs + COUNT * n_cells
-    gradient, hessian, l2, min_hessian = node.gradient, node.hessian, grower.l2, grower.min_hessian
-    fewest, most = grower.rules.min_leaf_rows, node.count - grower.rules.min_leaf_rows
+    gains, drawn = on_stack(MAX_BINS, np.float32), on_stack(LANES, np.int32)
+    # What it costs to regularise two leaves in place of one.
     toll = (
-        gradient * gradient * l2 / ((hessian + l2) * (hessian + 2 * l2))
-    )  # of regularising two leaves, not one
+        node.gradient
+        * node.gradient
+        * grower.l2
+        / ((node.hessian + grower.l2) * (node.hessian + 2 * grower.l2))
+    )
     for missing_right in range(1 + (counts[MISSING_BIN] > 0)):
-        moved_gradient, moved_hessian = (
-            missing_right * gradients[MISSING_BIN],
-            missing_right * hessians[MISSING_BIN],
-        )
-        moved_count = missing_right * counts[MISSING_BIN]
-        top = full(LANES, 0, np.float32)
-        for cell in range(0, n_cells, LANES):
-            left_gradient = load(gradients + cell, LANES) - moved_gradient
-            left_hessian = load(hessians + cell, LANES) - moved_hessian
-            left_count = load(counts + cell, LANES)
-            left, right = convert(left_hessian, np.float32), convert(hessian - left_hessian, np.float32)
-            gain = squares_gain(
-                convert(left_gradient, np.float32),
-                left + l2,
-                convert(gradient - left_gradient, np.float32),
-                right + l2,
+        # What leaves the left side when the missing values go right.
+        gradient = missing_right * gradients[MISSING_BIN]
+        hessian = missing_right * hessians[MISSING_BIN]
+        count = missing_right * counts[MISSING_BIN]
+        if grower.rules.max_thresholds:
+            store(drawn, _draw_thresholds(grower, node, feature, counts, n_cells, count))
+            left_gradient, left_hessian = gather(gradients, drawn, LANES), gather(hessians, drawn, LANES)
+            top = (
+                _gains(
+                    grower,
+                    node,
+                    left_gradient - gradient,
+                    left_hessian - hessian,
+                    gather(counts, drawn, LANES) - count,
+                )
+                - toll
             )
-            enough_rows = (left_count >= fewest + moved_count) & (left_count <= most + moved_count)
-            gain = where(enough_rows & (left >= min_hessian) & (right >= min_hessian), gain - toll, 0)
-            store(gains + cell, gain)
-            top = maximum(gain, top)
-        top_gain, feature = float(largest(top)), grower.bins.feature_at[slot]
+            store(gains, top)
+        else:
+            top = full(LANES, 0, np.float32)
+            for cell in range(0, n_cells, LANES):
+                left_gradient, left_hessian = load(gradients + cell, LANES), load(hessians + cell, LANES)
+                gain = (
+                    _gains(
+                        grower,
+                        node,
+                        left_gradient - gradient,
+                        left_hessian - hessian,
+                        load(counts + cell, LANES) - count,
+                    )
+                    - toll
+                )
+                store(gains + cell, gain)
+                top = maximum(gain, top)
+        top_gain = float(largest(where(top > 0, top, 0)))
         if (top_gain >= best.gain or tier < best.tier) and beats(grower, node, tier, top_gain, feature, best):
             cell = 0
             while bits(load(gains + cell, LANES) == top_gain) == 0:
                 cell += LANES
             cell += trailing_zeros(bits(load(gains + cell, LANES) == top_gain))
+            cell = drawn[cell] if grower.rules.max_thresholds else cell
             best.gain, best.tier, best.feature, best.threshold = top_gain, tier, feature, cell
             best.missing_right, best.saw_missing = missing_right, counts[MISSING_BIN] > 0
-            best.gradient, best.hessian = gradients[cell] - moved_gradient, hessians[cell] - moved_hessian
-            best.count = counts[cell] - moved_count
+            best.gradient, best.hessian, best.count = (
+                gradients[cell] - gradient,
+                hessians[cell] - hessian,
+                counts[cell] - count,
+            )
 
 
 @inline
@@ -114,9 +175,7 @@ def _restore_zero_bin(runs: NDArray[np.float64], n_cells: int, zero_bin: int, no
 
 
 @inner
-def _scan_if_sampled(
-    grower: Grower, node: int, slot: int, is_fallback: bool, worker: int, best: Split
-) -> None:
+def _scan_if_sampled(grower: Grower, node: int, slot: int, is_fallback: bool, best: Split) -> None:
     if not can_split(grower, grower.nodes[node]):
         return
     tier = 0
@@ -124,8 +183,7 @@ def _scan_if_sampled(
         rank = _rank(grower, grower.nodes[node], grower.bins.feature_at[slot])
         tier = rank if rank >= grower.rules.max_features else 0
     if (tier > 0) == is_fallback and (best.gain <= 0 or tier <= best.tier):
-        runs, gains = histogram_of(grower, node, slot), grower.scratch[worker].gains
-        _scan_feature(grower, grower.nodes[node], slot, runs, tier, gains, best)
+        _scan_feature(grower, grower.nodes[node], slot, histogram_of(grower, node, slot), tier, best)
 
 
 @inline
@@ -150,15 +208,15 @@ def scan_panel(grower: Grower, task: int, worker: int) -> None:
             _restore_zero_bin(
                 runs, n_cells, grower.bins.zero_bin[grower.bins.feature_at[slot]], grower.nodes[node]
             )
-        _scan_if_sampled(grower, node, slot, False, worker, best)
+        _scan_if_sampled(grower, node, slot, False, best)
         if sibling != NONE:
             rest = histogram_of(grower, sibling, slot)
             for cell in range(0, SUMS * n_cells, LANES):
                 store(rest + cell, load(rest + cell, LANES) - load(runs + cell, LANES))
-            _scan_if_sampled(grower, sibling, slot, False, worker, sibling_best)
+            _scan_if_sampled(grower, sibling, slot, False, sibling_best)
     if grower.rules.max_features < grower.bins.n_columns:
         for side in range(1 + (sibling != NONE)):
             found = found_split(grower, build, side, panel)
             if found.gain <= 0:
                 for slot in range(first_slot, stop_slot):
-                    _scan_if_sampled(grower, sibling if side else node, slot, True, worker, found)
+                    _scan_if_sampled(grower, sibling if side else node, slot, True, found)

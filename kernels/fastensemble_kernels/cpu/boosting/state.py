@@ -72,7 +72,9 @@ class Rules(Struct):
     min_leaf_rows: int
     min_hessian: float
     max_features: int
+    max_thresholds: int  # tried for one feature in one node, up to LANES; 0 for all
     l2: float
+    smoothing: float  # in rows
     learning_rate: float
     max_step: float
     subsample: float
@@ -108,6 +110,7 @@ class Node(Struct):
     gradient: float
     hessian: float
     count: float
+    step: float  # Newton's, in a histogram's units
     histogram: int  # its place in the pool, or NONE
     gain: float
     feature: int
@@ -148,7 +151,6 @@ class Scratch(Struct):
     near_words: NDArray[np.int64]
     spare_rows: NDArray[np.uint16]
     column: NDArray[np.uint8]  # a sparse feature, spelled out for one block
-    gains: NDArray[np.float32]
     digit_weights: NDArray[np.int64]
 
 

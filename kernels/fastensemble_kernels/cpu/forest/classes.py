@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fastensemble_kernels.cpu.forest.columns import (
     count_rows,
+    leaves_are_heavy_enough,
     leaves_are_large_enough,
     read_bins,
     rows_on_left,
@@ -66,8 +67,9 @@ def class_scan(gain_of: ClassGain) -> Scan:
                     sums = load(cell + first, LANES)
                     weights += sums
                     store(left + first, sums if index == missing_right else sums + load(left + first, LANES))
-                if not counts_rows or leaves_are_large_enough(
-                    grower, node, rows_on_left(grower, occupied[index], missing_right)
+                n_left = rows_on_left(grower, occupied[index], missing_right) if counts_rows else 1
+                if leaves_are_large_enough(grower, node, n_left) and leaves_are_heavy_enough(
+                    grower, node, total(weights)
                 ):
                     gain = gain_of(grower, node, left, total(weights))
                     best = offer_one(best, gain, split_code(visit, missing_right, occupied[index]))

@@ -106,6 +106,11 @@ def leaves_are_large_enough(grower: Grower, node: Node, n_left: Vector) -> Vecto
 
 
 @inline
+def leaves_are_heavy_enough(grower: Grower, node: Node, left_weight: Vector) -> Vector:
+    return (left_weight >= grower.min_leaf_weight) & (node.weight - left_weight >= grower.min_leaf_weight)
+
+
+@inline
 def rows_on_left(grower: Grower, threshold: int, missing_right: int) -> int:
     """After `count_rows`."""
     return grower.counts[threshold] - missing_right * grower.counts[MISSING_BIN]

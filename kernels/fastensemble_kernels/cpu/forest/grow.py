@@ -118,6 +118,8 @@ def _open_node(grower: Grower, node: Node, number: int, key: int, depth: int, st
     """Find the node's split (True), or make it a leaf."""
     node.number, node.key, node.depth, node.start, node.count = number, key, depth, start, count
     rules, label = grower.rules, _sum_loads(grower, node)
+    if number == 0:
+        grower.min_leaf_weight = max(rules.min_leaf_weight_share * node.weight, 1.0)
     grower.nodes.cover[number] = node.weight * grower.weight_unit
     is_pure = label != MIXED if rules.n_classes else _has_one_target(grower, node)
     if not is_pure and depth < rules.max_depth and count >= rules.min_split_rows:

@@ -7,7 +7,12 @@ the weighted median of any subset, and the loads on either side of it, in logari
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble_kernels.cpu.forest.columns import count_rows, leaves_are_large_enough, read_bins
+from fastensemble_kernels.cpu.forest.columns import (
+    count_rows,
+    leaves_are_heavy_enough,
+    leaves_are_large_enough,
+    read_bins,
+)
 from fastensemble_kernels.cpu.forest.random_cuts import draw_cut
 from fastensemble_kernels.cpu.forest.search import Best, no_split, offer_one
 from fastensemble_kernels.cpu.forest.state import (
@@ -98,8 +103,10 @@ def _scan_bins(grower: Grower, node: Node, visit: int, best: Best) -> Best:
             _add(left_tree, count, at, moved)
             _add(right_tree, count, at, 0 - moved)
             left, right = left + moved, right - moved
-            if node_bins[at] != node_bins[by_bin[index + 1]] and leaves_are_large_enough(
-                grower, node, index + 1 - first
+            if (
+                node_bins[at] != node_bins[by_bin[index + 1]]
+                and leaves_are_large_enough(grower, node, index + 1 - first)
+                and leaves_are_heavy_enough(grower, node, lane(left, WEIGHT))
             ):
                 after = _deviation(left_tree, loads, count, left) + _deviation(
                     right_tree, loads, count, right

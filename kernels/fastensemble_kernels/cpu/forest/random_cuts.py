@@ -3,7 +3,12 @@
 import numpy as np
 
 from fastensemble_kernels.cpu.forest.classes import ClassGain
-from fastensemble_kernels.cpu.forest.columns import leaves_are_large_enough, read_bins, within
+from fastensemble_kernels.cpu.forest.columns import (
+    leaves_are_heavy_enough,
+    leaves_are_large_enough,
+    read_bins,
+    within,
+)
 from fastensemble_kernels.cpu.forest.search import Best, Scan, offer, offer_one
 from fastensemble_kernels.cpu.forest.state import (
     BYTE_LANES,
@@ -79,7 +84,10 @@ def random_sum_scan(gain_of: Gain) -> Scan:
             weights += where(goes_left, every(row_loads, LOAD, WEIGHT), 0)
             sums += where(goes_left, every(row_loads, LOAD, VALUE), 0)
             n_left += count_ones(bits(goes_left))
-        if not leaves_are_large_enough(grower, node, n_left):
+        if not (
+            leaves_are_large_enough(grower, node, n_left)
+            and leaves_are_heavy_enough(grower, node, total(weights))
+        ):
             return best
         weights, sums = full(LANES, total(weights), np.float64), full(LANES, total(sums), np.float64)
         gains = gain_of(sums, weights, node.value_sum - sums, node.weight - weights)
@@ -104,7 +112,10 @@ def random_class_scan(gain_of: ClassGain) -> Scan:
             weight = loads[LOAD * at + WEIGHT] * goes_left
             left[int(loads[LOAD * at + VALUE])] += weight
             n_left, left_weight = n_left + goes_left, left_weight + weight
-        if not leaves_are_large_enough(grower, node, n_left):
+        if not (
+            leaves_are_large_enough(grower, node, n_left)
+            and leaves_are_heavy_enough(grower, node, left_weight)
+        ):
             return best
         return offer_one(best, gain_of(grower, node, left, left_weight), split_code(visit, 0, cut))
 

@@ -28,6 +28,7 @@ class Rules(Struct):
     max_depth: int
     min_split_rows: int
     min_leaf_rows: int
+    min_leaf_weight_share: float  # of the root's
     max_features: int
     n_classes: int  # 0 for regression
     class_lanes: int  # n_classes rounded up to LANES, or 0 if loads hold sums
@@ -63,6 +64,7 @@ class Grower(Struct):
     value_unit: float  # from a load's value, over its weight, to the target
     value_centre: float
     gain_unit: float
+    min_leaf_weight: float
 
     capacity: int  # rows in one half of `rows` and `loads`
     rows: NDArray[np.int32]

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fastensemble_kernels.cpu.forest.columns import (
     count_rows,
+    leaves_are_heavy_enough,
     leaves_are_large_enough,
     panel_bytes,
     read_bins,
@@ -132,10 +133,12 @@ def _accumulate(grower: Grower, node: Node, feature: int) -> int:
 def sum_scan(gain_of: Gain) -> Scan:
     @inline
     def offer_sums(
-        node: Node, best: Best, weights: Vector, sums: Vector, valid: Vector, codes: Vector
+        grower: Grower, node: Node, best: Best, weights: Vector, sums: Vector, valid: Vector, codes: Vector
     ) -> Best:
         gains = gain_of(sums, weights, node.value_sum - sums, node.weight - weights)
-        return offer(best, where(valid & (weights > 0) & (weights < node.weight), gains, NO_GAIN), codes)
+        return offer(
+            best, where(valid & leaves_are_heavy_enough(grower, node, weights), gains, NO_GAIN), codes
+        )
 
     @inline
     def scan_pairs(
@@ -163,7 +166,7 @@ def sum_scan(gain_of: Gain) -> Scan:
                     n_left = where(goes_left, n_left + 1, n_left)
                 codes = convert(thresholds, np.int64) + split_code(visit, missing_right, 0)
                 best = offer_sums(
-                    node, best, weights, sums, leaves_are_large_enough(grower, node, n_left), codes
+                    grower, node, best, weights, sums, leaves_are_large_enough(grower, node, n_left), codes
                 )
             missing_right += 1
         return best
@@ -197,7 +200,7 @@ def sum_scan(gain_of: Gain) -> Scan:
                     every(left, LOAD, VALUE) - lane(moved, VALUE),
                 )
                 codes = convert(load(occupied + first, LANES), np.int64) + split_code(visit, missing_right, 0)
-                best = offer_sums(node, best, weights, sums, valid, codes)
+                best = offer_sums(grower, node, best, weights, sums, valid, codes)
         return best
 
     @inline
