@@ -24,10 +24,11 @@ def hold_out(data: TrainingSet, fraction: float, n_members: int) -> list[NDArray
     first_rows = order[starts_of(np.bincount(strata))[:-1]]
     places = np.arange(n_wanted) * n_rows // n_wanted
     shift = max(n_rows // n_wanted // n_members, 1)
-    members = []
+    members, dominant = [], _dominant_rows(data.examples.user_weights, n_wanted)
     for member in range(n_members):
         is_held_out = np.zeros(n_rows, bool)
         is_held_out[order[(places + member * shift + shift // 2) % n_rows]] = True
+        is_held_out[dominant] = False
         is_held_out[first_rows[np.bincount(strata, ~is_held_out) == 0]] = (
             False  # a class keeps a row to train on
         )
@@ -37,3 +38,11 @@ def hold_out(data: TrainingSet, fraction: float, n_members: int) -> list[NDArray
             )
         members.append(is_held_out)
     return members
+
+
+def _dominant_rows(weights: NDArray[np.float64] | None, n_held_out: int) -> NDArray[np.intp]:
+    """Rows so heavy that one would outweigh all the other held-out rows. They are always trained on."""
+    if weights is None:
+        return np.empty(0, np.intp)
+    typical = np.quantile(weights, 0.98, method="lower")
+    return np.flatnonzero(weights > typical * max(n_held_out, 10))

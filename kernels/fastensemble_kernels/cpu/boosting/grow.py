@@ -203,8 +203,9 @@ def _finish_tree(grower: Grower) -> None:
                 grower.nodes[node.left].place,
             )
             out.gain, out.value = node.gain * per_hessian / (per_gradient * per_gradient), 0
+            row_hessian = min(node.hessian / node.count, per_hessian)  # one huge weight must not set it
             for child in range(node.left, node.left + 2):
-                _set_step(grower, grower.nodes[child], rules.smoothing * node.hessian / node.count, node.step)
+                _set_step(grower, grower.nodes[child], rules.smoothing * row_hessian, node.step)
             continue
         step = node.step * per_hessian / per_gradient
         out.value = float(np.float32(min(max(rules.learning_rate * step, -rules.max_step), rules.max_step)))
