@@ -126,11 +126,17 @@ class TreeEstimator(BaseEstimator):
     def _earlier_model(self) -> TreeEnsemble | None:
         return vars(self).get("model_") if self.warm_start else None
 
+    def _categorical_request(self) -> list[str]:
+        request = self.categorical_features
+        return [] if request is None or isinstance(request, str) else [str(item) for item in request]
+
     def _read_training_set(self, X: Any, y: Any, sample_weight: Any, class_weight: Any = None) -> TrainingSet:
         check_parameters(self)
         earlier, classes, factors = self._earlier_model(), None, None
         if earlier is None:
             schema, table = read_training_table(X, self.categorical_features)
+        elif self._categorical_request() != self._categorical_features:
+            raise ValueError("categorical_features cannot change in a warm start. Set warm_start=False.")
         else:
             schema = earlier.schema.extended(X, type(self).__name__)
             table = schema.read(X, type(self).__name__)
@@ -163,7 +169,11 @@ class TreeEstimator(BaseEstimator):
         return tqdm(total=total, unit=unit, desc=type(self).__name__) if self.verbose else _Silence()
 
     def _adopt(self, data: TrainingSet, fitted: Fitted) -> None:
-        fitted = fitted | {"n_features_in_": data.schema.n_columns, "_seed": data.seed}
+        fitted = fitted | {
+            "n_features_in_": data.schema.n_columns,
+            "_seed": data.seed,
+            "_categorical_features": self._categorical_request(),
+        }
         if data.schema.names is not None:
             fitted["feature_names_in_"] = np.array(data.schema.names, dtype=object)
         if data.classes is not None:

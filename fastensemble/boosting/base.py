@@ -1,28 +1,21 @@
 """What the boosting classifier and regressor share: their parameters, and `fit`."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+import warnings
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
-from fastensemble.backends import backend_for
-from fastensemble.base import SHARED_PARAMETERS, Fitted, TreeEstimator, weighted_examples
+from fastensemble.base import SHARED_PARAMETERS, TreeEstimator, weighted_examples
+from fastensemble.boosting.fitting import Fitting
 from fastensemble.boosting.plan import Plan, plan_for
-from fastensemble.boosting.rounds import History, assemble, boost, mean_by_stage, stage_sizes
-from fastensemble.boosting.task import BoostingRows, resumed_scores
-from fastensemble.boosting.validation import hold_out
 from fastensemble.data.targets import encode_labels, read_numbers, read_weights
 from fastensemble.data.training import Examples, TrainingSet
 from fastensemble.losses import Loss
-from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.parameters import AUTO, BOOLEAN, FRACTION, MAX_FEATURES, NONE, integer, number, parameter
-from fastensemble.randomness import key_for
-from fastensemble.threads import map_interruptibly, thread_count
 
-SIDE_BY_SIDE_CELLS = 8_000_000  # rows times features, up to which members get threads of their own
 BOOSTING_PARAMETERS = f"""\
     n_estimators : int or "auto", default="auto"
         Rounds of boosting. An integer gives one plain booster of exactly that many, unless early stopping is
@@ -61,7 +54,8 @@ BOOSTING_PARAMETERS = f"""\
     n_estimators_ : int
         The stages of the model; stage k has the first k rounds of each member. `n_iter_` is the same.
     train_score_, validation_score_ : ndarray of shape (n_estimators_,)
-        The members' mean loss at each stage; lower is better. The second is empty without validation rows.
+        The loss at each stage; lower is better. The second is empty without validation rows. On `X_val` it
+        is the whole model's loss; elsewhere it is the mean of the members' losses, each on its own rows.
     feature_importances_ : ndarray of shape (n_features_in_,)
         Each column's share of the total gain."""
 
@@ -101,12 +95,15 @@ class GradientBoosting(TreeEstimator):
         loss.check(data.given.target)
         validation = self._read_validation_set(data, loss, X_val, y_val, sample_weight_val)
         plan = plan_for(self, len(data.examples), loss, bool(validation))
-        earlier = self._earlier_model()
-        if earlier is not None:
+        if self._earlier_model() is not None:
             self._check_continuation(loss, plan)
             if plan.n_rounds == self.n_estimators_:
+                warnings.warn(
+                    "warm_start added no trees, because n_estimators has not been raised.", stacklevel=2
+                )
                 return self
-        self._adopt(data, self._boost(data, validation, loss, plan, earlier))
+        if (fitted := Fitting(self, data, validation, loss, plan).run()) is not None:
+            self._adopt(data, fitted)
         return self
 
     def apply(self, X: Any) -> NDArray[np.int32]:
@@ -159,96 +156,3 @@ class GradientBoosting(TreeEstimator):
                 f"warm_start cannot continue with loss={self.loss!r}: the fitted trees predict on another "
                 "scale. Set warm_start=False."
             )
-
-    def _boost(
-        self,
-        data: TrainingSet,
-        validation: list[Examples],
-        loss: Loss,
-        plan: Plan,
-        earlier: TreeEnsemble | None,
-    ) -> Fitted:
-        backend, n_threads, parts = (
-            backend_for(self.device),
-            thread_count(self.n_jobs),
-            [data.examples, *validation],
-        )
-        if plan.stops_early and not validation:
-            held_out = hold_out(data, plan.validation_fraction, len(plan.members))
-        else:
-            held_out = [np.zeros(len(data.examples), bool)] * len(plan.members)
-        # Members share one binned table, so its categories can avoid the held-out targets only of a lone one.
-        features, view = data.learn_features(
-            self.max_bins, n_threads, held_out[0] if len(held_out) == 1 else None
-        )
-        rows, tables = BoostingRows.of(parts, loss), [part.table for part in parts]
-        if earlier is not None:
-            rows = replace(
-                rows, scores=resumed_scores(earlier, features, view, tables, rows.scaled, n_threads)
-            )
-        bins = backend.bin_tables(view.features, [view.table, *tables[1:]], n_threads)
-        rounds = range(0 if earlier is None else self.n_estimators_, plan.n_rounds)
-        is_small = self.device == "cpu" and len(rows.target) * len(features) <= SIDE_BY_SIDE_CELLS
-        at_once = min(len(plan.members), n_threads) if is_small else 1
-
-        def boost_member(index: int, checkpoint: Callable[[], None]) -> History:
-            member, seed = plan.members[index], key_for(data.seed, "member", index) if index else data.seed
-            limits = self._tree_limits(
-                data, member.max_leaf_nodes, member.min_samples_leaf, member.max_features
-            )
-            task = rows.task_for(member, limits, held_out[index], seed)
-
-            def on_round() -> None:
-                bar.update()
-                checkpoint()
-
-            with backend.booster(bins, task, n_threads // at_once) as booster:
-                return boost(booster, task, rounds, plan.stopping(member), seed, on_round)
-
-        with self._progress(len(rounds) * len(plan.members), "round") as bar:
-            histories = map_interruptibly(boost_member, range(len(plan.members)), at_once)
-
-        trees = assemble(histories, rows.scaled.score_unit)
-        fitted = _record_of(plan, histories, loss, rows.scaled.loss_unit)
-        if earlier is None:
-            return fitted | {"model_": TreeEnsemble(data.schema, features, trees, rows.scaled.baseline)}
-        n_old, n_new = self.n_estimators_, fitted["n_estimators_"]
-        return fitted | {
-            "model_": earlier.extended(data.schema, features, trees),
-            "n_estimators_": n_old + n_new,
-            "n_iter_": n_old + n_new,
-            "train_score_": np.concatenate([self.train_score_, fitted["train_score_"]]),
-            "validation_score_": _continued(
-                self.validation_score_, n_old, fitted["validation_score_"], n_new
-            ),
-            "_stage_sizes": np.concatenate([self._stage_sizes, fitted["_stage_sizes"]]),
-        }
-
-
-def _record_of(plan: Plan, histories: list[History], loss: Loss, loss_unit: float) -> Fitted:
-    sizes = stage_sizes(histories)
-    return {
-        "members_": [
-            asdict(member) | {"n_estimators": len(history.trees)}
-            for member, history in zip(plan.members, histories, strict=True)
-        ],
-        "n_estimators_": len(sizes),
-        "n_iter_": len(sizes),
-        "n_trees_per_iteration_": loss.n_outputs,
-        "do_early_stopping_": plan.stops_early,
-        "train_score_": mean_by_stage([history.training_loss for history in histories]) * loss_unit,
-        "validation_score_": mean_by_stage([history.validation_loss for history in histories]) * loss_unit,
-        "_stage_sizes": sizes,
-        "_link": loss.link,
-    }
-
-
-def _continued(
-    old: NDArray[np.float64], n_old: int, new: NDArray[np.float64], n_new: int
-) -> NDArray[np.float64]:
-    """Validation losses across a warm start, with NaN for the rounds that had no validation rows."""
-    if len(old) + len(new) == 0:
-        return new
-    return np.concatenate(
-        [losses if len(losses) else np.full(count, np.nan) for losses, count in ((old, n_old), (new, n_new))]
-    )

@@ -52,7 +52,7 @@ def boost(
     seed: int,
     on_round: Callable[[], Any],
 ) -> History:
-    """With `stopping`, the history ends at the round of the lowest validation loss."""
+    """With `stopping`, the history ends at the best round. After a warm start, that may leave it empty."""
     weights: Any = np.ones(1) if task.weights is None else task.weights
     training_weight, validation_weight = (
         float(np.broadcast_to(weights, rows.shape).sum(dtype=np.float64, where=rows))
@@ -68,7 +68,7 @@ def boost(
 
     history, last_progress = History(), 0
     losses = history.validation_loss
-    evaluate()
+    loss_before = evaluate()[1] / (validation_weight or 1)
     for done, number in enumerate(rounds):
         history.trees.append(booster.grow_round(key_for(seed, "round", number)))
         training_loss, validation_loss = evaluate()
@@ -77,12 +77,15 @@ def boost(
             losses.append(validation_loss / validation_weight)
         on_round()
         if stopping is not None:
-            if losses[done] < losses[last_progress] * (1 - stopping.tolerance):
+            # Most of a loss may be beyond any model, so progress is also measured against the gain so far.
+            scale = min(losses[last_progress], max(loss_before - losses[last_progress], 0) * 4)
+            if losses[done] < losses[last_progress] - stopping.tolerance * scale:
                 last_progress = done
             if done - last_progress >= stopping.patience + stopping.patience_share * last_progress:
                 break
     if stopping is not None:
-        history.keep_first(int(np.argmin(losses)) + 1)
+        is_no_better = rounds.start > 0 and min(losses) >= loss_before
+        history.keep_first(0 if is_no_better else int(np.argmin(losses)) + 1)
     return history
 
 
@@ -98,7 +101,7 @@ def stage_sizes(members: Sequence[History]) -> NDArray[np.int64]:
     return (np.arange(lengths.max())[:, None] < lengths).sum(axis=1)
 
 
-def assemble(members: Sequence[History], score_unit: float) -> Trees:
+def assemble(members: Sequence[History], score_unit: float, learning_rate: float) -> Trees:
     """The mean of the members as the model stores it: round by round, and in the target's own units."""
     stages = zip_longest(*(member.trees for member in members), fillvalue=[])
     grown = [tree for stage in stages for trees in stage for tree in trees]
@@ -107,7 +110,7 @@ def assemble(members: Sequence[History], score_unit: float) -> Trees:
     is_leaf = nodes["feature"] == LEAF
     values = records["value"][is_leaf]
     if not np.abs(values).max() < DIVERGED:
-        raise ValueError("Training diverged. Use a smaller learning_rate.")
+        raise ValueError(f"Training diverged with learning_rate={learning_rate!r}. Use a smaller one.")
     nodes["child"][is_leaf] = np.arange(len(values))
     nodes["gain"] *= score_unit**2
     return Trees(

@@ -116,7 +116,7 @@ def resumed_scores(
             ]
         )
     raw = np.vstack([earlier.predictor.predict(table, IDENTITY, n_threads) for table in tables])
-    return ((raw - scaled.baseline) / scaled.score_unit + scaled.start).T.astype(np.float32)
+    return scaled.scores_for(raw)
 
 
 def _replayed(

@@ -1,12 +1,22 @@
-"""Choosing the rows that early stopping is judged on."""
+"""The rows that early stopping is judged on."""
+
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastensemble.backends.arithmetic import Scales
+from fastensemble.backends.cpu.rows import evaluate_rows, new_rows
+from fastensemble.backends.interface import BoostingTask
 from fastensemble.data.features import starts_of
+from fastensemble.data.table import Table
 from fastensemble.data.training import TrainingSet
+from fastensemble.losses import ScaledTarget
+from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.parameters import count_of_rows
 from fastensemble.randomness import key_for, uniforms
+from fastensemble_kernels.cpu.links import IDENTITY
+from fastensemble_kernels.cpu.team import new_team
 
 
 def hold_out(data: TrainingSet, fraction: float, n_members: int) -> list[NDArray[np.bool_]]:
@@ -46,3 +56,18 @@ def _dominant_rows(weights: NDArray[np.float64] | None, n_held_out: int) -> NDAr
         return np.empty(0, np.intp)
     typical = np.quantile(weights, 0.98, method="lower")
     return np.flatnonzero(weights > typical * max(n_held_out, 10))
+
+
+def losses_by_stage(
+    model: TreeEnsemble, stage_ends: NDArray[np.int64], table: Table, task: BoostingTask, scaled: ScaledTarget
+) -> NDArray[np.float64]:
+    """The whole model's mean loss on a validation set, whose rows are the last ones of `task`."""
+    weights = None if task.weights is None else task.weights[-table.n_rows :]
+    own_task = replace(
+        task, target=task.target[-table.n_rows :], weights=weights, is_validation=np.ones(table.n_rows, bool)
+    )
+    rows, team, losses = new_rows(own_task, Scales.of(task), 1), new_team(1), []
+    for raw in model.predictor.staged(table, IDENTITY, stage_ends.tolist(), 1):
+        rows.scores[:, : table.n_rows] = scaled.scores_for(raw)
+        losses.append(evaluate_rows(team, task.loss.kernel, rows, task.loss.parameter)[1])
+    return np.array(losses) / (table.n_rows if weights is None else weights.sum(dtype=np.float64))

@@ -33,6 +33,10 @@ class ScaledTarget:
     def apply(self, y: NDArray[Any]) -> NDArray[np.float32]:
         return np.clip((y - self.centre) / self.spread, -1e30, 1e30).astype(np.float32)
 
+    def scores_for(self, raw: NDArray[np.float64]) -> NDArray[np.float32]:
+        """From raw predictions (rows, outputs) to the kernels' scores (outputs, rows)."""
+        return ((raw - self.baseline) / self.score_unit + self.start).T.astype(np.float32)
+
 
 @dataclass(frozen=True)
 class Loss:

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from fastensemble.backends.arithmetic import Scales
 from fastensemble.backends.cpu.panels import plan_panels
+from fastensemble.backends.cpu.rows import evaluate_rows, new_rows
 from fastensemble.backends.interface import NO_LIMIT, BoostingTask
 from fastensemble_kernels.cpu.boosting import state
-from fastensemble_kernels.cpu.boosting.gradients import gradient_task
 from fastensemble_kernels.cpu.boosting.grow import (
     SHARES_PER_THREAD,
     ClassTrees,
@@ -29,7 +29,6 @@ from fastensemble_kernels.layout import MAX_BINS, PANEL_BYTES, PANEL_FEATURES, B
 from fastensemble_kernels.structs import Records, allocate
 
 POOL_BYTES = 2**29  # of histograms; beyond it, some are built again instead of kept
-MIN_BLOCK_ROWS = 2048
 GUESS_COST = 3
 PAUSE_AFTER = 10_000_000  # rows of one panel, about a tenth of a second, so that Python can notice Ctrl-C
 SMALL_TREE_CELLS = 8_000_000  # rows times features, up to which the classes of a round grow side by side
@@ -47,8 +46,8 @@ def booster(bins: Bins, task: BoostingTask, n_threads: int) -> Iterator["CpuBoos
 class CpuBooster:
     def __init__(self, bins: Bins, task: BoostingTask, team: Team) -> None:
         self.team, self.n_outputs, scales = team, task.loss.n_outputs, Scales.of(task)
-        self.gradient_task = gradient_task(task.loss.kernel).address
-        self.rows = _rows(bins, task, scales, team.size)
+        self.kernel = task.loss.kernel
+        self.rows = new_rows(task, scales, team.size)
         rules, panels = _rules(task, scales), plan_panels(bins)
         is_small = bins.n_rows * bins.n_features <= SMALL_TREE_CELLS
         self.class_trees = None
@@ -73,11 +72,7 @@ class CpuBooster:
             self.grower = new_grower(team, bins, panels, self.rows, rules, task)
 
     def evaluate(self, parameter: float) -> tuple[float, float]:
-        rows = self.rows
-        rows.parameter = parameter
-        lead_job(self.team, self.gradient_task, rows.address, len(rows.block_loss))
-        training, validation = (sum(losses) / rows.loss_scale for losses in rows.block_loss.T.tolist())
-        return training, validation
+        return evaluate_rows(self.team, self.kernel, self.rows, parameter)
 
     def grow_round(self, key: int) -> list[NDArray[Any]]:
         if self.class_trees is not None:
@@ -104,39 +99,6 @@ class CpuBooster:
                 nodes[:size].copy() for nodes, size in zip(places, job.sizes[:count].tolist(), strict=False)
             ]
         return trees
-
-
-def _rows(bins: Bins, task: BoostingTask, scales: Scales, n_threads: int) -> state.Rows:
-    n_rows, stride, n_outputs = bins.n_rows, bins.stride, task.loss.n_outputs
-    shares = min(n_threads, -(-n_rows // MIN_BLOCK_ROWS))
-    n_blocks = -(-n_rows // (state.MAX_BLOCK_ROWS * shares)) * shares
-    block_rows = -(-n_rows // (n_blocks * 64)) * 64
-    n_blocks = -(-n_rows // block_rows)
-
-    def padded(values: NDArray[Any], dtype: Any, *runs: int) -> NDArray[Any]:
-        out = allocate((*runs, stride), dtype)
-        out[..., :n_rows] = values
-        return out
-
-    role = padded(task.is_validation, np.uint8)
-    role[n_rows:] = state.PADDING
-    return state.Rows(
-        n_rows=n_rows,
-        stride=stride,
-        n_outputs=n_outputs,
-        block_rows=block_rows,
-        n_blocks=n_blocks,
-        role=role,
-        target=padded(task.target, np.float32),
-        weight=None if task.weights is None else padded(task.weights, np.float32),
-        scores=padded(task.scores, np.float32, n_outputs),
-        gradients=allocate((n_outputs, stride), np.float32),
-        hessians=allocate((n_outputs, stride), np.float32),
-        reported_delta=task.reported_delta,
-        loss_scale=scales.loss_scale,
-        block_loss=allocate((n_blocks, 2), np.int64),
-        block_peak=allocate((n_outputs, n_blocks, 2), np.float32),
-    )
 
 
 def _rules(task: BoostingTask, scales: Scales) -> state.Rules:
