@@ -56,6 +56,7 @@ class Grove:
             self.loads_for(weights),
             self.limits,
             self.view.features if self.rules._draws_thresholds() else None,
+            self.rules.min_weight_fraction_leaf,
         )
         grown = []
         with closing(self.backend.grow_forest(self.bins, task, orders, self.n_threads)) as growing:

@@ -37,6 +37,8 @@ def rule_parameters(max_features: str) -> str:
         The columns that each split chooses from. A node looks further only if none of them can split it.
     min_samples_leaf : int or float, default=1
         The fewest distinct rows in a leaf, whatever their weights. A float is a fraction of the rows.
+    min_weight_fraction_leaf : float, default=0.0
+        The least share of the weight of a tree's rows that a leaf must hold.
     max_leaf_nodes : int or None, default=None
         The most leaves of a tree, which then grows best leaf first.
     ccp_alpha : float, default=0.0
@@ -47,6 +49,7 @@ def rule_parameters(max_features: str) -> str:
 class TreeRules(TreeEstimator):
     max_features: Any = parameter(None, MAX_FEATURES)
     min_samples_leaf: float = parameter(1, integer(1) | FRACTION)
+    min_weight_fraction_leaf: float = parameter(0.0, number(0, 0.5, "[]"))
     max_leaf_nodes: int | None = parameter(None, integer(2) | NONE)
     ccp_alpha: float = parameter(0.0, number(0))
 

@@ -34,7 +34,8 @@ def splits_of(cv: Any, data: UserData, groups: Any, seed: int) -> list[tuple[Row
         listed = [tuple(rows[part][np.isin(rows[part], present)] for part in split) for split in cv]
     elif isinstance(cv, Real) and not is_integer(cv) and groups is None:
         examples = data.given.present()
-        held = hold_out(TrainingSet(data.schema, examples, examples, data.classes, None, seed), float(cv))  # type: ignore[arg-type]
+        rows_to_split = TrainingSet(data.schema, examples, examples, data.classes, None, seed)  # type: ignore[arg-type]
+        [held] = hold_out(rows_to_split, float(cv), 1)
         listed = [(present[~held], present[held])]
     else:
         target, groups = data.given.target[present], None if groups is None else np.asarray(groups)[present]

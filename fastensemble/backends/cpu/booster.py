@@ -29,6 +29,7 @@ from fastensemble_kernels.layout import MAX_BINS, PANEL_BYTES, PANEL_FEATURES, B
 from fastensemble_kernels.structs import Records, allocate
 
 POOL_BYTES = 2**29  # of histograms; beyond it, some are built again instead of kept
+MIN_BLOCK_ROWS = 2048
 GUESS_COST = 3
 PAUSE_AFTER = 10_000_000  # rows of one panel, about a tenth of a second, so that Python can notice Ctrl-C
 SMALL_TREE_CELLS = 8_000_000  # rows times features, up to which the classes of a round grow side by side
@@ -47,7 +48,7 @@ class CpuBooster:
     def __init__(self, bins: Bins, task: BoostingTask, team: Team) -> None:
         self.team, self.n_outputs, scales = team, task.loss.n_outputs, Scales.of(task)
         self.kernel = task.loss.kernel
-        self.rows = new_rows(task, scales, team.size)
+        self.rows = new_rows(task, scales, min(team.size, -(-bins.n_rows // MIN_BLOCK_ROWS)))
         rules, panels = _rules(task, scales), plan_panels(bins)
         is_small = bins.n_rows * bins.n_features <= SMALL_TREE_CELLS
         self.class_trees = None

@@ -13,12 +13,10 @@ from fastensemble_kernels.cpu.team import Team, lead_job
 from fastensemble_kernels.layout import padded_rows
 from fastensemble_kernels.structs import allocate
 
-MIN_BLOCK_ROWS = 2048
 
-
-def new_rows(task: BoostingTask, scales: Scales, n_threads: int) -> state.Rows:
+def new_rows(task: BoostingTask, scales: Scales, shares: int) -> state.Rows:
+    """The blocks come in a multiple of `shares`."""
     n_rows, stride, n_outputs = len(task.target), padded_rows(len(task.target)), task.loss.n_outputs
-    shares = min(n_threads, -(-n_rows // MIN_BLOCK_ROWS))
     n_blocks = -(-n_rows // (state.MAX_BLOCK_ROWS * shares)) * shares
     block_rows = -(-n_rows // (n_blocks * 64)) * 64
     n_blocks = -(-n_rows // block_rows)
