@@ -6,6 +6,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tests.behaviour.estimators import (
     BOOSTERS,
@@ -22,6 +23,11 @@ WEIGHTS_ARE_NOT_COPIES = {
     f"check_sample_weight_equivalence_on_{kind}_data": "As in scikit-learn's ensembles, sampling counts rows."
     for kind in ("dense", "sparse")
 }
+
+
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=lambda _: WEIGHTS_ARE_NOT_COPIES)
+def test_scikit_learns_checks_pass(estimator, check):
+    check(estimator)
 
 
 @each(ESTIMATORS)

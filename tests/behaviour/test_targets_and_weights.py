@@ -14,6 +14,7 @@ from tests.behaviour.estimators import (
     BOOSTERS,
     CLASSIFIERS,
     ESTIMATORS,
+    FORESTS,
     REGRESSORS,
     assert_same,
     configured,
@@ -226,3 +227,26 @@ def test_an_id_column_of_noise_raises_neither_out_of_bag_scores_nor_importances(
         assert model.fit(with_ids, y).oob_score_ < plain + 0.015
     *_, noise, ids = model.fit(with_ids, y).feature_importances_
     assert ids < noise + 0.02
+
+
+@each(FORESTS)
+def test_out_of_bag_scores_stay_honest_when_levels_are_encoded_from_the_target(model):
+    gaps = []
+    for rng in map(np.random.default_rng, range(4)):
+        level = rng.integers(600, size=12_000)
+        y = (rng.normal(size=600)[level] + rng.normal(size=12_000) > 0).astype(int)
+        frame = pd.DataFrame({"level": level.astype(str), "noise": rng.random(12_000)})
+        model.set_params(oob_score=True, n_estimators=50).fit(frame[:3000], y[:3000])
+        gaps.append(model.oob_score_ - model.score(frame[3000:], y[3000:]))
+    assert np.mean(gaps) < 0.015
+
+
+@each([GradientBoostingRegressor(), GradientBoostingRegressor(n_estimators=300, early_stopping=True)])
+def test_one_huge_weight_does_not_decide_early_stopping_alone(model):
+    (X, y), (new, y_new) = numbers(model, 500, 2), numbers(model, 3000, 2, seed=1)
+    plain = loss(model.fit(X, y), new, y_new)
+    errors = []
+    for is_heavy in np.eye(25, 500, dtype=bool):  # some of these rows will be drawn for validation
+        model.fit(X, np.where(is_heavy, y.mean(), y), np.where(is_heavy, 1e6, 1))
+        errors.append(loss(model, new, y_new))
+    assert max(errors) < 1.5 * plain

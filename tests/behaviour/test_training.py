@@ -169,6 +169,8 @@ BOOSTING_EFFECTS = [
     ("learning_rate", 0.77, {}),
     ("l2_regularization", 77.0, {}),
     ("subsample", 0.33, {}),
+    ("max_thresholds", 3, {}),
+    ("path_smoothing", 77.0, {}),
     ("early_stopping", True, {}),
     ("validation_fraction", 0.4, STOPPING),
     ("validation_fraction", 77, STOPPING),
@@ -225,6 +227,7 @@ def test_every_parameter_changes_the_predictions(model, name, value, others):
         (GradientBoostingRegressor(loss="poisson", tweedie_power=1.2), "tweedie_power"),
         (GradientBoostingRegressor(early_stopping=False, n_iter_no_change=3), "n_iter_no_change"),
         (GradientBoostingClassifier(n_estimators=5, validation_fraction=0.3), "validation_fraction"),
+        (GradientBoostingRegressor(loss="huber", path_smoothing=5.0), "path_smoothing"),
         (RandomForestRegressor(bootstrap=False, max_samples=0.5), "max_samples"),
         (RandomForestClassifier(bootstrap=False, oob_score=True), "oob_score"),
     ],
@@ -262,3 +265,20 @@ def test_a_refit_keeps_nothing_of_the_fit_before(model):
     model.set_params(oob_score=False).fit(*numbers(model))
     assert not hasattr(model, "oob_score_")
     assert not hasattr(model, "feature_names_in_")
+
+
+@each(BOOSTERS)
+def test_early_stopping_keeps_the_best_round_across_a_warm_start(model):
+    (X, y), (new, y_new) = numbers(model), numbers(model, seed=1)
+    model.set_params(n_estimators=300, early_stopping=True, warm_start=True, learning_rate=0.3)
+    for _ in range(3):
+        model.fit(X, y, X_val=new, y_val=y_new)
+        assert model.validation_score_.argmin() + 1 == model.n_estimators_
+
+
+@each(ESTIMATORS)
+def test_a_warm_start_refuses_other_categorical_features(model):
+    X, y = numbers(model)
+    model.set_params(n_estimators=5, warm_start=True).fit(X.round(), y)
+    with pytest.raises(ValueError, match="categorical_features"):
+        model.set_params(n_estimators=8, categorical_features=[0]).fit(X.round(), y)

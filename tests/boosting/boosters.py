@@ -10,6 +10,8 @@ PLAIN = {
     "l2_regularization": 0.0,
     "subsample": 1.0,
     "max_features": None,
+    "max_thresholds": None,
+    "path_smoothing": 0.0,
     "max_bins": 255,
     "random_state": 0,
 }

@@ -61,6 +61,7 @@ def test_every_arrangement_gives_the_same_trees(name, arrangement, n_jobs):
             "min_samples_leaf": st.sampled_from([1, 20]),
             "subsample": st.sampled_from([1.0, 0.71, 0.05]),
             "max_features": st.sampled_from([None, 1, "sqrt"]),
+            "max_thresholds": st.sampled_from([None, 1, 16]),
             "max_bins": st.sampled_from([2, 255, 256, 600]),
             "l2_regularization": st.sampled_from([0.0, 1.0]),
         }

@@ -207,3 +207,49 @@ def test_each_stage_is_the_model_of_that_many_rounds(name):
     for method in ("predict",) if name == "gamma" else ("predict", "predict_proba", "decision_function"):
         stages = list(getattr(models[-1], f"staged_{method}")(X))
         np.testing.assert_array_equal(stages, [getattr(model, method)(X) for model in models])
+
+
+def test_path_smoothing_pulls_each_node_toward_its_parent():
+    rng = np.random.default_rng(0)
+    X = coarse_table(rng, 300, 3, missing=0.1)
+    y = target_for("squared_error", rng, X)
+    model = (
+        booster_for("squared_error", n_estimators=1, path_smoothing=20.0, l2_regularization=3.0)
+        .fit(X, y)
+        .model_
+    )
+    [tree] = split_up(model.trees)
+    steps, reached = (
+        np.zeros(len(tree.feature)),
+        tree.rows_by_node(bin_table(X, model.features), np.arange(300)),
+    )
+    for parent in np.flatnonzero(tree.feature >= 0):
+        for node in tree.child[parent] + np.arange(2):
+            steps[node] = ((y - y.mean())[reached[node]].sum() + 20 * steps[parent]) / (
+                len(reached[node]) + 3 + 20
+            )
+    np.testing.assert_allclose(tree.value[tree.feature < 0, 0], 0.2 * steps[tree.feature < 0], atol=1e-6)
+
+
+def test_as_many_thresholds_as_values_give_the_exact_search():
+    rng = np.random.default_rng(0)
+    X = coarse_table(rng, 3000, 3, 15, missing=[0.1, 0, 0.1])
+    y = target_for("squared_error", rng, X)
+    exact, drawn = (booster_for("squared_error", max_thresholds=count).fit(X, y) for count in (None, 16))
+    np.testing.assert_array_equal(drawn.predict(X), exact.predict(X))
+
+
+def test_a_single_threshold_is_drawn_evenly_among_those_that_leave_enough_rows():
+    X = np.repeat(np.arange(10.0), 10)[:, None]
+    stumps = booster_for(
+        "squared_error",
+        n_estimators=1000,
+        learning_rate=1e-4,
+        max_leaf_nodes=2,
+        min_samples_leaf=25,
+        max_thresholds=1,
+    )
+    trees = split_up(stumps.fit(X, X[:, 0]).model_.trees)
+    rows_on_left, counts = np.unique([tree.cover[1] for tree in trees], return_counts=True)
+    assert rows_on_left.tolist() == [30, 40, 50, 60, 70]
+    np.testing.assert_allclose(counts, 200, atol=45)

@@ -201,3 +201,17 @@ def test_balanced_subsample_gives_the_classes_equal_weight_in_each_tree():
     forest = forest_for("gini", 3, n_estimators=5, class_weight="balanced_subsample")
     forest.fit(np.zeros((200, 1)), np.repeat([0, 1, 2], [150, 30, 20]))
     np.testing.assert_allclose([tree.value[0] for tree in split_up(forest.model_.trees)], 1 / 3)
+
+
+@EVERY_CRITERION
+def test_min_weight_fraction_leaf_agrees_with_scikit_learn(criterion, n_classes):
+    rng = np.random.default_rng(0)
+    X, weights = coarse_table(rng, 150, 1, 200), rng.lognormal(size=150)
+    y, shared = (
+        target_of(criterion, n_classes, rng, X),
+        {"min_weight_fraction_leaf": 0.06, "bootstrap": False},
+    )
+    ours = forest_for(criterion, n_classes, **shared).fit(X, y, weights)
+    theirs = getattr(ensemble, type(ours).__name__)(1, criterion=criterion, random_state=0, **shared)
+    assert np.bincount(ours.apply(X)[:, 0], weights)[ours.apply(X)[:, 0]].min() >= 0.06 * weights.sum()
+    np.testing.assert_allclose(predictions(ours, X), predictions(theirs.fit(X, y, weights), X), atol=1e-9)
