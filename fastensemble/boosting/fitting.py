@@ -40,7 +40,7 @@ class Fitting:
         # Members share one binned table, so its categories can avoid the held-out targets only of a lone one.
         unseen = self.held_out[0] if len(plan.members) == 1 else None
         self.features, self.view = data.learn_features(estimator.max_bins, self.n_threads, unseen)
-        self.rows = BoostingRows.of([data.examples, *validation], loss)
+        self.rows = BoostingRows.of([data.examples, *validation], loss, self.n_threads)
         if self.earlier is not None:
             tables = [part.table for part in (data.examples, *validation)]
             scores = resumed_scores(

@@ -38,10 +38,10 @@ class BoostingRows:
     is_extreme: bool
 
     @classmethod
-    def of(cls, parts: Sequence[Examples], loss: Loss) -> Self:
+    def of(cls, parts: Sequence[Examples], loss: Loss, n_threads: int = 1) -> Self:
         training, weights = parts[0], relative_weights(parts[0].weights)
-        scaled = loss.scale(training.target, weights)
-        target = np.concatenate([scaled.apply(part.target) for part in parts])
+        scaled = loss.scale(training.target, weights, n_threads)
+        target = _joined([scaled.apply(part.target, n_threads) for part in parts])
         has_unbounded_gradients = training.target.dtype.kind == "f" and loss.kernel != "quantile"
         is_extreme = (weights is not None and weights.max() >= WIDE_FROM_WEIGHT) or (
             has_unbounded_gradients and _has_outliers(target[: len(training)])
@@ -53,7 +53,7 @@ class BoostingRows:
     def task_for(
         self, member: Member, limits: TreeLimits, is_held_out: NDArray[np.bool_], seed: int
     ) -> BoostingTask:
-        is_validation = np.concatenate([is_held_out, np.ones(len(self.target) - self.n_training, bool)])
+        is_validation = _joined([is_held_out, np.ones(len(self.target) - self.n_training, bool)])
         delta = 0.0
         if self.loss.kernel == "huber":
             rows = huber_rows(is_validation, seed)
@@ -75,6 +75,11 @@ class BoostingRows:
             max_thresholds=member.max_thresholds or 0,
             smoothing=float(member.path_smoothing),
         )
+
+
+def _joined(runs: list[NDArray[Any]]) -> NDArray[Any]:
+    """Without a copy, if only the first has rows."""
+    return np.concatenate(runs) if any(map(len, runs[1:])) else runs[0]
 
 
 def _has_outliers(target: NDArray[np.float32]) -> bool:

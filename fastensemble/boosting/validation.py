@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from fastensemble.backends.arithmetic import Scales
 from fastensemble.backends.cpu.rows import evaluate_rows, new_rows
 from fastensemble.backends.interface import BoostingTask
+from fastensemble.data.chunks import count_codes
 from fastensemble.data.features import starts_of
 from fastensemble.data.table import Table
 from fastensemble.data.training import TrainingSet
@@ -17,6 +18,8 @@ from fastensemble.parameters import count_of_rows
 from fastensemble.randomness import key_for, uniforms
 from fastensemble_kernels.cpu.links import IDENTITY
 from fastensemble_kernels.cpu.team import new_team
+
+DRAW_BITS = 24
 
 
 def hold_out(data: TrainingSet, fraction: float, n_members: int) -> list[NDArray[np.bool_]]:
@@ -30,8 +33,9 @@ def hold_out(data: TrainingSet, fraction: float, n_members: int) -> list[NDArray
         )
     draws = uniforms(key_for(data.seed, "validation"), n_rows)
     strata = data.examples.target if data.n_classes else np.zeros(n_rows, np.int32)
-    order = np.argsort(strata + draws.astype(np.float64), kind="stable")
-    first_rows = order[starts_of(np.bincount(strata))[:-1]]
+    order = _order_of(strata, draws)
+    sizes = count_codes(strata, int(strata.max()) + 1, 1)
+    first_rows = order[starts_of(sizes)[:-1]]
     places = np.arange(n_wanted) * n_rows // n_wanted
     shift = max(n_rows // n_wanted // n_members, 1)
     members, dominant = [], _dominant_rows(data.examples.user_weights, n_wanted)
@@ -39,15 +43,26 @@ def hold_out(data: TrainingSet, fraction: float, n_members: int) -> list[NDArray
         is_held_out = np.zeros(n_rows, bool)
         is_held_out[order[(places + member * shift + shift // 2) % n_rows]] = True
         is_held_out[dominant] = False
-        is_held_out[first_rows[np.bincount(strata, ~is_held_out) == 0]] = (
-            False  # a class keeps a row to train on
-        )
+        is_emptied = np.bincount(strata[is_held_out], minlength=len(sizes)) == sizes
+        is_held_out[first_rows[is_emptied]] = False  # a class keeps a row to train on
         if not is_held_out.any():
             raise ValueError(
                 "No class can spare a row for validation. Pass X_val and y_val, or set early_stopping=False."
             )
         members.append(is_held_out)
     return members
+
+
+def _order_of(strata: NDArray[np.int32], draws: NDArray[np.float32]) -> NDArray[np.int64]:
+    """By stratum, draw and row. Sorting the three as one integer is many times faster than `argsort`."""
+    keys, row_bits = strata.astype(np.int64) << DRAW_BITS, len(draws).bit_length()
+    keys |= (draws * 2.0**DRAW_BITS).astype(np.int32)
+    if int(keys.max()).bit_length() + row_bits > 63:
+        return keys.argsort(kind="stable")
+    keys <<= row_bits
+    keys |= np.arange(len(keys))
+    keys.sort()
+    return keys & (1 << row_bits) - 1
 
 
 def _dominant_rows(weights: NDArray[np.float64] | None, n_held_out: int) -> NDArray[np.intp]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
+from fastensemble.data.chunks import count_codes, in_chunks
 from fastensemble.data.column import NUMBERS, TEXT, Column, factorized
 from fastensemble.data.encoding import as_numbers, look_up
 from fastensemble.data.frame_columns import read_series
@@ -18,11 +19,15 @@ from fastensemble.data.sources import as_array, open_frame
 
 # The square of a larger target, summed over the rows, would overflow.
 LARGEST_TARGET = 1e150
+_MOST_NUMBERED_CLASSES = 2**14
 
 
-def read_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.int32]]:
+def read_labels(y: Any, n_rows: int, n_threads: int = 1) -> tuple[NDArray[Any], NDArray[np.int32]]:
     """The sorted classes that occur in `y`, and the position among them of each row's label."""
-    column = _read_label_column(y, n_rows)
+    column = _read_target(y, n_rows)
+    if numbered := _numbered_classes(column, n_threads):
+        return numbered
+    column = _checked_labels(column, y)
     classes = np.array(sorted(set(column.present_values().tolist())), dtype=column.values.dtype)
     if column.kind == TEXT and (isinstance(y, list | tuple) or _dtype_kind(y) == "U"):
         classes = classes.astype(y.dtype if isinstance(y, np.ndarray) else str)
@@ -31,7 +36,7 @@ def read_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.int32]]:
 
 def encode_labels(y: Any, classes: NDArray[Any], n_rows: int) -> NDArray[np.int32]:
     """The position in `classes` of each row's label."""
-    column = _read_label_column(y, n_rows)
+    column = _checked_labels(_read_target(y, n_rows), y)
     codes = look_up(column, _positions_of(classes), default=-1)
     if codes.min(initial=0) < 0:
         problem = f"y has labels that are not among the training classes {classes.tolist()!r:.200}"
@@ -111,8 +116,33 @@ def _dtype_kind(y: Any) -> str | None:
     return y.dtype.kind if isinstance(y, np.ndarray) else None
 
 
-def _read_label_column(y: Any, n_rows: int) -> Column:
-    column = factorized(_read_target(y, n_rows))
+def _numbered_classes(column: Column, n_threads: int) -> tuple[NDArray[Any], NDArray[np.int32]] | None:
+    """The short way for labels that are small whole numbers from 0 up. None for any others."""
+    values = column.values
+    is_plain = column.kind == NUMBERS and column.indices is None and column.missing is None
+    if not is_plain or values.dtype.kind not in "biuf" or len(values) == 0:
+        return None
+    codes = np.empty(len(values), np.int32)
+
+    def copy(rows: slice) -> int:
+        """The largest label, or a number that is too large."""
+        with np.errstate(invalid="ignore"):
+            codes[rows] = values[rows]
+        is_exact = np.array_equal(codes[rows], values[rows])
+        return int(codes[rows].view(np.uint32).max()) if is_exact else _MOST_NUMBERED_CLASSES
+
+    n_numbers = max(in_chunks(copy, len(values), n_threads)) + 1
+    if n_numbers > _MOST_NUMBERED_CLASSES:
+        return None
+    is_present = count_codes(codes, n_numbers, n_threads) > 0
+    if not is_present.all():
+        positions = np.cumsum(is_present, dtype=np.int32) - 1
+        in_chunks(lambda rows: positions.take(codes[rows], out=codes[rows]), len(values), n_threads)
+    return np.flatnonzero(is_present).astype(values.dtype), codes
+
+
+def _checked_labels(column: Column, y: Any) -> Column:
+    column, n_rows = factorized(column), column.n_rows
     if column.kind not in (NUMBERS, TEXT) or _dtype_kind(y) == "S":
         held = "bytes" if column.kind == TEXT else column.kind
         raise ValueError(f"Unknown label type: y holds {held}. Convert the labels to strings or integers.")

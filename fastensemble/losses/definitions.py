@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastensemble.data.chunks import average, count_codes, in_chunks
 from fastensemble.data.targets import refuse_rows
 from fastensemble.data.weights import power_of_two_near, weighted_quantile
 from fastensemble_kernels.cpu import links
@@ -30,8 +31,17 @@ class ScaledTarget:
     score_unit: float = 1.0
     loss_unit: float = 1.0
 
-    def apply(self, y: NDArray[Any]) -> NDArray[np.float32]:
-        return np.clip((y - self.centre) / self.spread, -1e30, 1e30).astype(np.float32)
+    def apply(self, y: NDArray[Any], n_threads: int = 1) -> NDArray[np.float32]:
+        out, is_label = (
+            np.empty(len(y), np.float32),
+            y.dtype.kind == "i" and (self.centre, self.spread) == (0, 1),
+        )
+
+        def fill(rows: slice) -> None:
+            out[rows] = y[rows] if is_label else np.clip((y[rows] - self.centre) / self.spread, -1e30, 1e30)
+
+        in_chunks(fill, len(y), n_threads)
+        return out
 
     def scores_for(self, raw: NDArray[np.float64]) -> NDArray[np.float32]:
         """From raw predictions (rows, outputs) to the kernels' scores (outputs, rows)."""
@@ -63,7 +73,7 @@ class Loss:
     def check(self, y: NDArray[Any]) -> None:
         """Refuse targets outside the loss's domain."""
 
-    def scale(self, y: NDArray[Any], weights: Weights) -> ScaledTarget:
+    def scale(self, y: NDArray[Any], weights: Weights, n_threads: int = 1) -> ScaledTarget:
         raise NotImplementedError
 
 
@@ -73,14 +83,16 @@ class ResidualLoss(Loss):
 
     factor: float = 1.0
 
-    def scale(self, y: NDArray[Any], weights: Weights) -> ScaledTarget:
+    def scale(self, y: NDArray[Any], weights: Weights, n_threads: int = 1) -> ScaledTarget:
         if self.kernel == "squared_error":
-            centre = y[0] + np.average(y - y[0], weights=weights)  # exact for a constant
-            peak = power_of_two_near(np.abs(y - centre).max())
-            spread = peak * np.sqrt(np.average(((y - centre) / peak) ** 2, weights=weights))
+            centre = y[0] + average(lambda part: part - y[0], y, weights, n_threads)  # exact for a constant
+            peak = power_of_two_near(max(y.max() - centre, centre - y.min()))
+            spread = peak * math.sqrt(
+                average(lambda part: ((part - centre) / peak) ** 2, y, weights, n_threads)
+            )
         else:
             centre = weighted_quantile(y, self.parameter if self.kernel == "quantile" else 0.5, weights)
-            spread = np.average(np.abs(y - centre), weights=weights)
+            spread = average(lambda part: np.abs(part - centre), y, weights, n_threads)
         unit = power_of_two_near(spread)
         loss_unit = self.factor * (unit if self.kernel == "quantile" else unit**2)
         return ScaledTarget(np.array([centre]), np.zeros(1), centre, unit, unit, loss_unit)
@@ -95,7 +107,7 @@ class DevianceLoss(Loss):
             refuse_rows(y <= 0, y, "The gamma loss needs positive targets, but y is not positive")
         refuse_rows(y < 0, y, f"The {self.kernel} loss needs targets of 0 or more, but y is negative")
 
-    def scale(self, y: NDArray[Any], weights: Weights) -> ScaledTarget:
+    def scale(self, y: NDArray[Any], weights: Weights, n_threads: int = 1) -> ScaledTarget:
         mean = float(np.average(y, weights=weights))
         if mean <= 0:
             raise ValueError(
@@ -108,8 +120,11 @@ class DevianceLoss(Loss):
 
 @dataclass(frozen=True)
 class ClassLoss(Loss):
-    def scale(self, y: NDArray[Any], weights: Weights) -> ScaledTarget:
-        totals = np.bincount(y, weights, minlength=max(self.n_outputs, 2))
+    def scale(self, y: NDArray[Any], weights: Weights, n_threads: int = 1) -> ScaledTarget:
+        n_classes = max(self.n_outputs, 2)
+        totals: Any = (
+            count_codes(y, n_classes, n_threads) if weights is None else np.bincount(y, weights, n_classes)
+        )
         logs = np.log(np.maximum(totals / totals.sum(), RAREST_CLASS))
         if self.link == links.SOFTMAX:
             baseline = logs - logs.mean()

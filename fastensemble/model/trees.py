@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.data.features import starts_of
+from fastensemble.threads import map_in_threads
 from fastensemble_kernels.layout import LEAF, NODE_FIELDS
+
+THREAD_NODES = 2**20  # that are worth a thread to copy
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,18 +39,29 @@ class Trees:
         return len(self.output)
 
     @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        n_shared = parts[0].n_shared
-        first_rows = starts_of([len(part.values) - n_shared for part in parts])
-        nodes = {name: np.concatenate([getattr(part, name) for part in parts]) for name in NODE_FIELDS}
-        has_own_row = (nodes["feature"] == LEAF) & (nodes["child"] >= n_shared)
-        nodes["child"] += has_own_row * np.repeat(
-            first_rows[:-1].astype(np.int32), [len(part.child) for part in parts]
-        )
+    def joined(cls, parts: Sequence[Self], n_threads: int = 1) -> Self:
+        n_shared, width = parts[0].n_shared, parts[0].values.shape[1]
+        first_nodes = starts_of([len(part.child) for part in parts]).tolist()
+        first_rows = starts_of([len(part.values) - n_shared for part in parts]).tolist()
+        nodes: dict[str, Any] = {
+            name: np.empty(first_nodes[-1], dtype) for name, dtype in NODE_FIELDS.items()
+        }
+        values = np.empty((n_shared + first_rows[-1], width))
+        values[:n_shared] = parts[0].values[:n_shared]
+
+        def copy(index: int) -> None:
+            part, own = parts[index], slice(first_nodes[index], first_nodes[index + 1])
+            for name, field in nodes.items():
+                field[own] = getattr(part, name)
+            values[n_shared:][first_rows[index] : first_rows[index + 1]] = part.values[n_shared:]
+            has_own_row = (part.feature == LEAF) & (part.child >= n_shared)
+            nodes["child"][own] += has_own_row * np.int32(first_rows[index])
+
+        map_in_threads(copy, range(len(parts)), min(n_threads, 1 + first_nodes[-1] // THREAD_NODES))
         return cls(
             start=starts_of(np.concatenate([np.diff(part.start) for part in parts])),
             output=np.concatenate([part.output for part in parts]),
-            values=np.concatenate([parts[0].values[:n_shared], *(part.values[n_shared:] for part in parts)]),
+            values=values,
             n_shared=n_shared,
             **nodes,
         )

@@ -140,3 +140,29 @@ def test_class_factors_without_row_weights():
 def test_unusable_class_weights_are_refused_with_the_reason(class_weight, message):
     with pytest.raises(ValueError, match=f"class_weight .*{message}"):
         class_factors(class_weight, CLASSES, CODES, None)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [0, 1],
+        [1],
+        [0],
+        [0, 3, 7],
+        [1, 2],
+        [-1, 1],
+        [0, 2**32],
+        [0, 2**32 + 1],
+        [0.0, 1.0],
+        [0.0, 1e10],
+        [False, True],
+    ],
+    ids=str,
+)
+def test_long_numeric_labels_are_read_in_pieces_like_short_ones(monkeypatch, labels):
+    monkeypatch.setattr("fastensemble.data.chunks.CHUNK_ROWS", 256)
+    monkeypatch.setattr("fastensemble.data.chunks.THREAD_ROWS", 256)
+    y = np.sort(np.random.default_rng(0).choice(labels, 3000))
+    classes, codes = read_labels(y, len(y), n_threads=2)
+    np.testing.assert_array_equal(classes, np.array(labels), strict=True)
+    np.testing.assert_array_equal(classes[codes], y)

@@ -1,0 +1,54 @@
+"""Passes over long vectors, in pieces that stay in the cache."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.threads import map_in_threads
+
+R = TypeVar("R")
+CHUNK_ROWS = 2**17
+THREAD_ROWS = 2**20  # fewer are done before a thread has started
+
+
+def in_chunks(function: Callable[[slice], R], n_rows: int, n_threads: int) -> list[R]:
+    """The pieces do not depend on the threads, so neither does a sum of their floats."""
+    pieces = [slice(first, min(first + CHUNK_ROWS, n_rows)) for first in range(0, n_rows, CHUNK_ROWS)]
+    n_threads = max(min(n_threads, -(-n_rows // THREAD_ROWS)), 1)
+    shares = [
+        pieces[len(pieces) * at // n_threads : len(pieces) * (at + 1) // n_threads] for at in range(n_threads)
+    ]
+    results = map_in_threads(lambda share: list(map(function, share)), shares, n_threads)
+    return [result for share in results for result in share]
+
+
+def average(
+    function: Callable[[NDArray[Any]], NDArray[Any]],
+    values: NDArray[Any],
+    weights: NDArray[Any] | None,
+    n_threads: int,
+) -> float:
+    """The weighted mean of `function(values)`."""
+
+    def total(rows: slice) -> float:
+        terms = function(values[rows])
+        return float((terms if weights is None else terms * weights[rows]).sum())
+
+    return math.fsum(in_chunks(total, len(values), n_threads)) / (
+        len(values) if weights is None else weights.sum()
+    )
+
+
+def count_codes(codes: NDArray[Any], n_codes: int, n_threads: int) -> NDArray[np.int64]:
+    """`np.bincount`, which would first copy all the codes to 64 bits."""
+
+    def count(rows: slice) -> NDArray[Any]:
+        if n_codes != 2:
+            return np.bincount(codes[rows], minlength=n_codes)
+        n_ones = np.count_nonzero(codes[rows])
+        return np.array([rows.stop - rows.start - n_ones, n_ones])
+
+    return np.sum(in_chunks(count, len(codes), n_threads), axis=0)
