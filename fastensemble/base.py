@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from tqdm.auto import tqdm
 
+from fastensemble.backends import backend_for
 from fastensemble.backends.interface import NO_LIMIT, TreeLimits
 from fastensemble.data.schema import read_training_table
 from fastensemble.data.table import Table
@@ -54,8 +55,8 @@ SHARED_PARAMETERS = """\
         fewer. The model does not depend on it.
     random_state : int, NumPy generator or None, default=None
         Seeds all sampling, rounding and tie-breaking. One integer gives one model, bit for bit.
-    device : "cpu", default="cpu"
-        Where the trees are grown.
+    device : "cpu" or "cuda", default="cpu"
+        Where the trees are grown. "cuda" needs CuPy, and gives the same model as "cpu".
     verbose : bool or int, default=0
         Show a progress bar."""
 
@@ -84,7 +85,8 @@ class TreeEstimator(BaseEstimator):
 
     def apply(self, X: Any) -> NDArray[np.int32]:
         """The leaf that each row reaches in each tree, as (rows, trees)."""
-        return self._model().predictor.leaves(self._read(X), thread_count(self.n_jobs))
+        table = self._read(X)
+        return self._model().predictor_for(X, self.device).leaves(table, thread_count(self.n_jobs))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, which `fastensemble.load` reads without running any code."""
@@ -116,12 +118,12 @@ class TreeEstimator(BaseEstimator):
             is_ready = X.shape[1] == model.schema.n_columns and model.schema.is_plain
             if is_ready and (out := model.predictor.predict_few(X, link)) is not None:
                 return out
-        return model.predictor.predict(self._read(X), link, thread_count(self.n_jobs))
+        table = self._read(X)
+        return model.predictor_for(X, self.device).predict(table, link, thread_count(self.n_jobs))
 
     def _staged(self, X: Any, link: int, stage_ends: NDArray[np.int64]) -> Iterator[NDArray[np.float64]]:
-        return self._model().predictor.staged(
-            self._read(X), link, stage_ends.tolist(), thread_count(self.n_jobs)
-        )
+        table, predictor = self._read(X), self._model().predictor_for(X, self.device)
+        return predictor.staged(table, link, stage_ends.tolist(), thread_count(self.n_jobs))
 
     def _earlier_model(self) -> TreeEnsemble | None:
         return vars(self).get("model_") if self.warm_start else None
@@ -132,6 +134,7 @@ class TreeEstimator(BaseEstimator):
 
     def _read_training_set(self, X: Any, y: Any, sample_weight: Any, class_weight: Any = None) -> TrainingSet:
         check_parameters(self)
+        backend, n_threads = backend_for(self.device), thread_count(self.n_jobs)
         earlier, classes, factors = self._earlier_model(), None, None
         if earlier is None:
             schema, table = read_training_table(X, self.categorical_features)
@@ -143,13 +146,13 @@ class TreeEstimator(BaseEstimator):
         if not is_classifier(self):
             target: NDArray[Any] = read_numbers(y, table.n_rows)
         elif earlier is None:
-            classes, target = read_labels(y, table.n_rows)
+            classes, target = read_labels(y, table.n_rows, n_threads)
         else:
             classes, target = self.classes_, encode_labels(y, self.classes_, table.n_rows)
         weights = read_weights(sample_weight, table.n_rows)
         if classes is not None and class_weight is not None:
             factors = class_factors(class_weight, classes, target, weights)
-        examples = weighted_examples(table, target, weights, factors)
+        examples = weighted_examples(backend.place(table, n_threads), target, weights, factors)
         seed = seed_from(self.random_state) if earlier is None else self._seed
         return TrainingSet(schema, examples, examples.present(), classes, factors, seed)
 

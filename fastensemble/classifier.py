@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
+from fastensemble.data.device import is_on_device, take_labels
+
 
 class TreeClassifier(ClassifierMixin):
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
@@ -22,4 +24,5 @@ class TreeClassifier(ClassifierMixin):
         return self._likeliest(self.predict_proba(X))
 
     def _likeliest(self, probabilities: NDArray[np.float64]) -> NDArray[Any]:
-        return self.classes_[probabilities.argmax(axis=1)]
+        positions = probabilities.argmax(axis=1)
+        return take_labels(self.classes_, positions) if is_on_device(positions) else self.classes_[positions]

@@ -1,13 +1,32 @@
 """Where trees are grown. A back end owns bins, scores and gradients, and hands over whole trees."""
 
+from functools import cache
+
 from fastensemble.backends import cpu
 from fastensemble.backends.interface import Backend
+from fastensemble.data.device import import_cupy
 
 
 def backend_for(device: str) -> Backend:
-    if device != "cpu":
-        raise ValueError(
-            f"device={device!r} is not available: this version of fastensemble has no CUDA back end, so "
-            "installing CuPy will not help. Use device='cpu'."
-        )
-    return cpu
+    if device == "cpu":
+        return cpu
+    cupy = import_cupy("device='cuda'")
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise RuntimeError(
+            f"device='cuda' needs an NVIDIA GPU, but CuPy finds none ({error}). "
+            "Install NVIDIA's driver, or use device='cpu'."
+        ) from error
+    from fastensemble.backends import cuda
+
+    return cuda
+
+
+@cache
+def has_gpu() -> bool:
+    try:
+        backend_for("cuda")
+    except (ImportError, RuntimeError):
+        return False
+    return True

@@ -1,8 +1,9 @@
 """What estimators ask of a back end."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -48,13 +49,28 @@ class BoostingTask:
     max_thresholds: int = 0
     smoothing: float = 0.0
 
+    @cached_property
+    def n_training(self) -> int:
+        return len(self.target) - int(np.count_nonzero(self.is_validation))
+
+    @cached_property
+    def total_weights(self) -> tuple[float, float]:
+        """Of the training rows and of the validation rows."""
+        if self.weights is None:
+            return self.n_training, len(self.target) - self.n_training
+        parts = self.weights[~self.is_validation], self.weights[self.is_validation]
+        return float(parts[0].sum(dtype=np.float64)), float(parts[1].sum(dtype=np.float64))
+
 
 class Booster(Protocol):
     def evaluate(self, parameter: float) -> tuple[float, float]:
         """Take the gradients at the present scores. Returns the summed training and validation losses."""
 
-    def grow_round(self, key: int) -> list[NDArray[Any]]:
-        """Grow a tree for each output and add it to the scores. A tree is an array of `GrownNode.dtype`."""
+    def grow_round(self, key: int, next_keys: Iterable[int] = ()) -> list[NDArray[Any]]:
+        """Grow a tree for each output and add it to the scores. A tree is an array of `GrownNode.dtype`.
+
+        `next_keys` promises further rounds, with only `evaluate` and the same parameter between them.
+        """
 
     def residuals(self, rows: NDArray[np.intp]) -> NDArray[np.float32]: ...
 
@@ -68,6 +84,10 @@ class Loads:
     value_unit: float
     value_centre: float
     gain_unit: float
+
+    def __call__(self, draws: NDArray[np.int32]) -> "Loads":
+        """Loads that all the trees share serve as `ForestTask.loads_for`, and reach a device only once."""
+        return self
 
 
 @dataclass(frozen=True)
@@ -99,6 +119,9 @@ class ForestTask:
 
 
 class Backend(Protocol):
+    def place(self, table: Table, n_threads: int) -> Table:
+        """The training table, with its matrix where this back end reads it fastest."""
+
     def bin_tables(self, features: Features, tables: Sequence[Table], n_threads: int) -> Any: ...
 
     def booster(self, bins: Any, task: BoostingTask, n_threads: int) -> AbstractContextManager[Booster]: ...

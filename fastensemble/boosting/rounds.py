@@ -1,5 +1,6 @@
 """The loop that asks a back end for one round of trees after another."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -53,11 +54,7 @@ def boost(
     on_round: Callable[[], Any],
 ) -> History:
     """With `stopping`, the history ends at the best round. After a warm start, that may leave it empty."""
-    weights: Any = np.ones(1) if task.weights is None else task.weights
-    training_weight, validation_weight = (
-        float(np.broadcast_to(weights, rows.shape).sum(dtype=np.float64, where=rows))
-        for rows in (~task.is_validation, task.is_validation)
-    )
+    training_weight, validation_weight = task.total_weights
     sampled = huber_rows(task.is_validation, seed) if task.loss.kernel == "huber" else None
 
     def evaluate() -> tuple[float, float]:
@@ -70,7 +67,12 @@ def boost(
     losses = history.validation_loss
     loss_before = evaluate()[1] / (validation_weight or 1)
     for done, number in enumerate(rounds):
-        history.trees.append(booster.grow_round(key_for(seed, "round", number)))
+        # Unless Huber's delta changes between them, a back end may grow the rounds that are sure to come.
+        sure = rounds[
+            done + 1 : 0 if sampled is not None else _last_round(stopping, last_progress, rounds) + 1
+        ]
+        next_keys = (key_for(seed, "round", later) for later in sure)
+        history.trees.append(booster.grow_round(key_for(seed, "round", number), next_keys))
         training_loss, validation_loss = evaluate()
         history.training_loss.append(training_loss / training_weight)
         if validation_weight:
@@ -81,12 +83,21 @@ def boost(
             scale = min(losses[last_progress], max(loss_before - losses[last_progress], 0) * 4)
             if losses[done] < losses[last_progress] - stopping.tolerance * scale:
                 last_progress = done
-            if done - last_progress >= stopping.patience + stopping.patience_share * last_progress:
+            if done >= _last_round(stopping, last_progress, rounds):
                 break
     if stopping is not None:
         is_no_better = rounds.start > 0 and min(losses) >= loss_before
         history.keep_first(0 if is_no_better else int(np.argmin(losses)) + 1)
     return history
+
+
+def _last_round(stopping: Stopping | None, last_progress: int, rounds: range) -> int:
+    """Unless there is more progress."""
+    if stopping is None:
+        return len(rounds)
+    return last_progress + math.ceil(
+        min(stopping.patience + stopping.patience_share * last_progress, len(rounds))
+    )
 
 
 def mean_by_stage(curves: Sequence[list[float]]) -> NDArray[np.float64]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from fastensemble.data.device import float_type
 from fastensemble.data.features import Features, starts_of
 from fastensemble.data.table import Table
 from fastensemble_kernels.cpu.binning import FAN, SOURCE_FIELDS, number_binner
@@ -18,11 +19,7 @@ CONVERTED_CELLS = 2**19  # the most that is held as floats at once when the tabl
 
 
 def _as_floats(values: NDArray[Any]) -> NDArray[Any]:
-    return (
-        values
-        if values.dtype.kind == "f"
-        else values.astype(np.float32 if values.itemsize <= 2 else np.float64)
-    )
+    return values.astype(float_type(values.dtype), copy=False)
 
 
 class Binner:

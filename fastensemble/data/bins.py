@@ -20,11 +20,16 @@ TASK_CELLS = 2**21
 THREADED_CELLS = 300_000
 
 
-def bin_tables(features: Features, tables: Sequence[Table], n_threads: int) -> Bins:
-    """The rows of the tables, one after another."""
-    n_rows, n_columns = sum(table.n_rows for table in tables), tables[0].n_columns
+def count_rows(tables: Sequence[Table]) -> int:
+    n_rows = sum(table.n_rows for table in tables)
     if n_rows > MAX_ROWS:
         raise ValueError(f"X has {n_rows} rows, but at most {MAX_ROWS} can be fitted. Fit on a sample.")
+    return n_rows
+
+
+def bin_tables(features: Features, tables: Sequence[Table], n_threads: int) -> Bins:
+    """The rows of the tables, one after another."""
+    n_rows, n_columns = count_rows(tables), tables[0].n_columns
     is_sparse = _stays_sparse(features, tables[0])
     feature_at, n_dense, stride = (
         np.argsort(is_sparse, kind="stable"),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.data.table import ALL_ROWS, Rows, Table
+from fastensemble.data.table import ALL_ROWS, Rows, Sampling, Table
 from fastensemble.randomness import sample_rows
 from fastensemble.threads import map_in_threads
 from fastensemble_kernels.cpu.edges import choose_edges
@@ -36,9 +36,25 @@ def find_edges(
     table: Table, positions: list[int], max_bins: int, key: int, n_threads: int
 ) -> list[Edges | None]:
     """The edges of each column, or None for a column that is the same in every row."""
+    shared_bins = min(max(SHARED_BINS // table.n_columns // 16 * 16 - 1, FEWEST_BINS), max_bins)
+    found: dict[int, Edges | None] = {}
+    if table.resident is not None:
+        sampling = Sampling(key, SAMPLE_ROWS, max_bins, shared_bins, NEARLY_ALL, MIN_SAMPLED_VALUES)
+        found = table.resident.sample_edges(
+            table, [at for at in positions if at not in table.columns], sampling
+        )
+    if rest := [position for position in positions if position not in found]:
+        found.update(
+            zip(rest, _edges_on_host(table, rest, max_bins, shared_bins, key, n_threads), strict=True)
+        )
+    return [found[position] for position in positions]
+
+
+def _edges_on_host(
+    table: Table, positions: list[int], max_bins: int, shared_bins: int, key: int, n_threads: int
+) -> list[Edges | None]:
     sampled = sample_rows(key, table.n_rows, SAMPLE_ROWS) if table.n_rows > SAMPLE_ROWS else ALL_ROWS
     read_sample, read_all = _column_reader(table, sampled), _column_reader(table, ALL_ROWS)
-    shared_bins = min(max(SHARED_BINS // table.n_columns // 16 * 16 - 1, FEWEST_BINS), max_bins)
 
     def column_edges(position: int) -> Edges | None:
         values, counts, has_missing = _distinct(*read_sample(position))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from fastensemble.data.column import NUMBERS, Column, exceeds_float_precision
+from fastensemble.data.device import DeviceMatrix, as_cupy, device_matrix, is_on_device
 from fastensemble.data.frame_columns import read_arrow, read_narwhals, read_pandas
 from fastensemble.data.matrices import canonical_csr, kernel_ready
 from fastensemble.data.numpy_columns import read_array
@@ -49,7 +50,10 @@ class Source(NamedTuple):
 
 
 def open_table(X: Any) -> Source:
-    source = open_frame(X) or (_open_sparse(X) if sparse.issparse(X) else _open_array(as_array(X, "X")))
+    if is_on_device(X):
+        source = _open_device_array(X)
+    else:
+        source = open_frame(X) or (_open_sparse(X) if sparse.issparse(X) else _open_array(as_array(X, "X")))
     shape = source.n_rows, source.n_columns
     if 0 in shape:
         absent = "feature" if source.n_columns == 0 else "sample"
@@ -86,7 +90,7 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
     if isinstance(values, np.ma.MaskedArray) and values.dtype.names is None and np.ma.is_masked(values):
         return values
     if not isinstance(values, list | tuple):
-        return np.asarray(values)
+        return as_cupy(values).get() if is_on_device(values) else np.asarray(values)
     try:
         array = np.asarray(values)
     except ValueError:
@@ -120,6 +124,14 @@ def _open_array(X: NDArray[Any]) -> Source:
     if X.dtype.kind in "biuf" and not isinstance(X, np.ma.MaskedArray):
         return source._replace(matrix=kernel_ready(X), loose=())
     return source
+
+
+def _open_device_array(X: Any) -> Source:
+    _require_two_dimensions(X)
+    matrix = device_matrix(X)
+    if not isinstance(matrix, DeviceMatrix):
+        return _open_array(matrix)
+    return Source(*matrix.shape, lambda at, subject: read_array(matrix[:, at], subject), (), matrix=matrix)
 
 
 def _open_sparse(X: Any) -> Source:

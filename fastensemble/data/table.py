@@ -1,7 +1,7 @@
 """A user's table once it has been read: numbers and level codes, copied as little as possible."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +12,32 @@ ALL_ROWS = slice(None)
 
 
 @dataclass(frozen=True)
+class Sampling:
+    """How to find edges: see `fastensemble.data.edges`."""
+
+    key: int
+    n_rows: int
+    max_bins: int
+    shared_bins: int
+    nearly_all: float
+    fewest_values: int
+
+
+class Resident(Protocol):
+    """A table's matrix in the memory of a device that trains on it."""
+
+    def sample_edges(
+        self, table: "Table", positions: list[int], sampling: Sampling
+    ) -> dict[int, NDArray[np.float64] | None]:
+        """As `find_edges`, but without the columns whose sample has too few values."""
+
+
+@dataclass(frozen=True)
 class Table:
     """Columns in the order of the schema that read them.
 
     matrix    : a 2-D array of any real dtype and strides, a CSR array with sorted indices and no
-                duplicates, or None. It holds every column that `columns` does not.
+                duplicates, a DeviceMatrix, or None. It holds every column that `columns` does not.
     columns   : 1-D arrays by position. Numbers have any real dtype, with NaN for missing. A categorical
                 column holds int32 codes: 0 for missing or unseen, and 1 + the level's position otherwise.
     selection : the stored rows that make up this table, or None for all of them.
@@ -27,6 +48,7 @@ class Table:
     matrix: Any = None
     columns: dict[int, NDArray[Any]] = field(default_factory=dict)
     selection: NDArray[np.intp] | None = None
+    resident: Resident | None = None
 
     @property
     def is_sparse(self) -> bool:
@@ -38,8 +60,8 @@ class Table:
 
     def column(self, position: int, rows: Rows = ALL_ROWS) -> NDArray[Any]:
         """One column that is not held in a sparse matrix."""
-        values = self.columns[position] if position in self.columns else self.matrix[:, position]
-        return values[self._stored(rows)]
+        stored = self._stored(rows)
+        return self.columns[position][stored] if position in self.columns else self.matrix[stored, position]
 
     def with_column(self, position: int, values: NDArray[Any]) -> Self:
         """The table with other values in one of `columns`."""

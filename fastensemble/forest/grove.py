@@ -63,7 +63,7 @@ class Grove:
             for order, tree in zip(orders, growing, strict=True):
                 grown.append(self._prune(tree, order, task) if self.rules.ccp_alpha else tree)
                 on_tree()
-        return Trees.joined(grown)
+        return Trees.joined(grown, self.n_threads)
 
     def leaves(self, tree: Trees) -> NDArray[np.int32]:
         """The node of one tree that each training row ends in."""
@@ -76,8 +76,7 @@ class Grove:
     def loads_for(self, weights: Weights) -> LoadsFor:
         target, n_classes = self.data.examples.target, self.data.n_classes
         if not self.rules._balances_each_tree():
-            loads = loads_of(target, relative_weights(weights), n_classes, self.criterion)
-            return lambda draws: loads
+            return loads_of(target, relative_weights(weights), n_classes, self.criterion)
         scale: Any = 1.0 if weights is None else weights
 
         def balanced_loads(draws: NDArray[np.int32]) -> Loads:

@@ -7,11 +7,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fastensemble import backends
+from fastensemble.data.device import is_on_device
 from fastensemble.data.features import Features
 from fastensemble.data.schema import Schema
 from fastensemble.model.predictor import Predictor
 from fastensemble.model.trees import Trees
 from fastensemble_kernels.layout import LEAF
+
+DEVICE_WORK = 10**8  # in rows times trees or features
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,24 @@ class TreeEnsemble:
     @cached_property
     def predictor(self) -> Predictor:
         return Predictor(self.features, self.trees, self.baseline, len(self.trees) if self.averages else 1)
+
+    @cached_property
+    def uploaded(self) -> dict[int, Any]:
+        """By GPU: the predictor's trees in its memory."""
+        return {}
+
+    def predictor_for(self, X: Any, device: str) -> Any:
+        """Rows on a GPU are predicted there. Others get the same bits on either device, so they go to the GPU
+        only if `device` names it, there is one, and the work pays for the trip.
+        """
+        is_resident = is_on_device(X)
+        if not is_resident:
+            n_rows = getattr(X, "shape", (0,))[0] if device == "cuda" else 0
+            if n_rows * self.predictor.row_cost < DEVICE_WORK or not backends.has_gpu():
+                return self.predictor
+        from fastensemble.backends.cuda.predictor import DevicePredictor
+
+        return DevicePredictor(self.predictor, self.uploaded, is_resident)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

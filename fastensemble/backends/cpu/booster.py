@@ -1,16 +1,16 @@
 """Boosting on the CPU: the buffers of the kernels, and the calls that make up a round."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.backends.arithmetic import Scales
+from fastensemble.backends.arithmetic import Scales, most_leaves
 from fastensemble.backends.cpu.panels import plan_panels
 from fastensemble.backends.cpu.rows import evaluate_rows, new_rows
-from fastensemble.backends.interface import NO_LIMIT, BoostingTask
+from fastensemble.backends.interface import BoostingTask
 from fastensemble_kernels.cpu.boosting import state
 from fastensemble_kernels.cpu.boosting.grow import (
     SHARES_PER_THREAD,
@@ -75,7 +75,7 @@ class CpuBooster:
     def evaluate(self, parameter: float) -> tuple[float, float]:
         return evaluate_rows(self.team, self.kernel, self.rows, parameter)
 
-    def grow_round(self, key: int) -> list[NDArray[Any]]:
+    def grow_round(self, key: int, next_keys: Iterable[int] = ()) -> list[NDArray[Any]]:
         if self.class_trees is not None:
             return self._grow_side_by_side(self.class_trees, key)
         grower, trees = self.grower, []
@@ -104,12 +104,10 @@ class CpuBooster:
 
 def _rules(task: BoostingTask, scales: Scales) -> state.Rules:
     limits, loss, n_words = task.limits, task.loss, 1 + task.wide
-    most_leaves = min(
-        2 ** min(limits.max_depth, 31), max(len(task.target) // limits.min_leaf_rows, 1), NO_LIMIT
-    )
+    possible_leaves = most_leaves(limits, len(task.target))
     measures = loss.searches_leaves or task.weights is not None
     return state.Rules(
-        max_leaves=min(limits.max_leaves, most_leaves),
+        max_leaves=min(limits.max_leaves, possible_leaves),
         max_depth=limits.max_depth,
         min_split_rows=max(limits.min_split_rows, 2 * limits.min_leaf_rows),
         min_leaf_rows=limits.min_leaf_rows,
@@ -124,7 +122,7 @@ def _rules(task: BoostingTask, scales: Scales) -> state.Rules:
         word_bits=scales.word_bits,
         total_row_bits=scales.total_row_bits,
         weight_scale=scales.weight_scale,
-        guess_cost=GUESS_COST if limits.max_leaves < most_leaves else 0,
+        guess_cost=GUESS_COST if limits.max_leaves < possible_leaves else 0,
         make_words=words_task(n_words).address,
         partition=partition_batch.address,
         build_histogram=histogram_task(n_words).address,

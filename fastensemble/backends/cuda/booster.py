@@ -1,0 +1,274 @@
+"""Boosting on the GPU: the buffers of the kernels, and the graph of launches that makes a tree.
+
+`fastensemble_kernels/cuda/boosting/state.cuh` explains the words.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import cupy as cp
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.backends.arithmetic import Scales, most_leaves
+from fastensemble.backends.cuda.bins import PANEL, ROW_MULTIPLE, DeviceBins
+from fastensemble.backends.cuda.memory import explained_shortage, upload
+from fastensemble.backends.cuda.programs import processor_count, program
+from fastensemble.backends.interface import BoostingTask
+from fastensemble_kernels.layout import MAX_BINS
+
+LOSSES = ["squared_error", "quantile", "huber", "poisson", "gamma", "tweedie"]
+LOSSES += ["logistic", "exponential", "softmax"]
+PADDING = 2
+MAX_WIDTH, GROUP, DIGITS = 256, 4, 256
+MAX_PACKED_ROWS = 2**25  # beyond which a histogram's hessian and count no longer fit one integer
+MAX_SHARE_ROWS, DRAIN_COST = 2**17, 2048
+MAX_LOSS_ROWS = 2**15  # of one block
+SHORT_IDS = 2**16
+POOL_BYTES = 2**30  # of histograms, unless the four that a step needs are larger
+EXPANSIONS_PER_LEAF = 12
+REPORT_BYTES = 2**25  # of trees that wait on the device
+BATCH_CELLS = 3 * 10**10  # rows times features times trees: a fraction of a second, so that Ctrl-C is noticed
+MOST_LAUNCHES, MOST_STEPS = 32, 64  # of the graph before the host looks again, and in one graph
+
+
+@contextmanager
+def booster(bins: DeviceBins, task: BoostingTask, n_threads: int) -> Iterator["CudaBooster"]:
+    purpose = f"boosting {task.loss.n_outputs} output(s) on {bins.n_rows} rows"
+    with explained_shortage(purpose, "Fit on fewer rows or columns, lower max_leaf_nodes"):
+        instance = CudaBooster(bins, task, n_threads)
+    try:
+        yield instance
+    finally:
+        cp.cuda.get_current_stream().synchronize()
+        vars(instance).clear()
+
+
+class CudaBooster:
+    def __init__(self, bins: DeviceBins, task: BoostingTask, n_threads: int) -> None:
+        self.bins, self.task, self.scales, limits = bins, task, Scales.of(task), task.limits
+        self.is_wide = task.wide or bins.n_rows >= MAX_PACKED_ROWS
+        possible_leaves = most_leaves(limits, bins.n_rows)
+        self.max_leaves = min(limits.max_leaves, possible_leaves)
+        n_expansions = min(EXPANSIONS_PER_LEAF * self.max_leaves, possible_leaves)
+        n_nodes = 2 * n_expansions + 2
+        self.node_id = np.dtype(np.uint16 if n_nodes <= SHORT_IDS else np.uint32)
+        self.kernels = program("boosting", WIDE=int(self.is_wide), NODE_ID=f"u{8 * self.node_id.itemsize}")
+
+        self.histogram_shape = bins.n_panels, MAX_BINS, 2 + self.is_wide, PANEL
+        affordable = POOL_BYTES // (4 * 8 * int(np.prod(self.histogram_shape)))
+        widest_level = 2 ** min(limits.max_depth, 31) // 4
+        self.width = max(min(MAX_WIDTH, self.max_leaves - 2, widest_level, affordable), 1)
+        round_bytes = task.loss.n_outputs * 2 * self.max_leaves * self.kernels.dtype("GrownNode").itemsize
+        round_cells = task.loss.n_outputs * max(bins.n_rows, 10**6) * max(bins.n_features, PANEL)
+        self.most_rounds = max(min(REPORT_BYTES // round_bytes, BATCH_CELLS // round_cells), 1)
+
+        self.rows, self.buffers = self._rows(n_threads), self._buffers(n_nodes)
+        self.grower = self._grower(n_nodes - 1, n_expansions if n_expansions < possible_leaves else 2**40)
+        self.progress = self.kernels.struct("Progress")
+        self.most_steps = max(min(limits.max_depth - 1, self.max_leaves - 2, MOST_STEPS), 0)
+        self.n_steps, self.graphs = min(self.max_leaves.bit_length() + 5, self.most_steps), dict[int, Any]()
+        self.grown: deque[tuple[list[NDArray[Any]], tuple[float, float]]] = (
+            deque()
+        )  # rounds not yet asked for
+        self.parameter: float | None = None
+        self.losses = 0.0, 0.0
+
+    def evaluate(self, parameter: float) -> tuple[float, float]:
+        """A round ends by taking the next gradients, so only a new parameter makes work."""
+        if parameter != self.parameter:
+            self.progress["parameter"] = self.parameter = parameter
+            self._restart(0)
+            self.rows["peaks"].fill(0)
+            self._evaluate(is_forced=True)
+            self.losses = self._losses(0)[0]
+        return self.losses
+
+    def grow_round(self, key: int, next_keys: Iterable[int] = ()) -> list[NDArray[Any]]:
+        if not self.grown:
+            self._grow_rounds([key, *islice(next_keys, self.most_rounds - 1)])
+        trees, self.losses = self.grown.popleft()
+        return trees
+
+    def residuals(self, rows: NDArray[np.intp]) -> NDArray[np.float32]:
+        listed = cp.asarray(rows)
+        return self.rows["target"][listed].get() - self.rows["scores"][0][listed].get()
+
+    def _grow_rounds(self, keys: list[int]) -> None:
+        n_outputs = self.task.loss.n_outputs
+        n_trees = len(keys) * n_outputs
+        self.buffers["round_keys"][: len(keys)].set(np.array(keys, np.int64))
+        self._restart(n_trees)
+        self._grow_trees(n_trees)
+        sizes = self.buffers["tree_sizes"][:n_trees].get().tolist()
+        nodes = self.kernels.download("GrownNode", self.buffers["trees"][: n_trees * 2 * self.max_leaves])
+        trees = [own[:size].copy() for own, size in zip(nodes.reshape(n_trees, -1), sizes, strict=True)]
+        for index, losses in enumerate(self._losses(len(keys))[1:]):
+            self.grown.append((trees[index * n_outputs : (index + 1) * n_outputs], losses))
+
+    def _restart(self, n_wanted: int) -> None:
+        self.progress["n_wanted"], self.progress["n_trees"], self.progress["n_steps"] = n_wanted, 0, 0
+        self.buffers["progress"].set(self.progress.view(np.uint8)[None])
+        self.rows["losses"].fill(0)
+
+    def _losses(self, n_rounds: int) -> list[tuple[float, float]]:
+        scale = self.scales.loss_scale
+        return [
+            (((training[0] << 32) + training[1]) / scale, ((validation[0] << 32) + validation[1]) / scale)
+            for training, validation in self.rows["losses"][: n_rounds + 1].get().tolist()
+        ]
+
+    def _grow_trees(self, n_wanted: int) -> None:
+        """A tree that needs more steps than the graph has goes on in the next launch."""
+        n_trees = n_steps = 0
+        while n_trees < n_wanted:
+            graph = self.graphs.get(self.n_steps) or self._record_graph()
+            for _ in range(min(n_wanted - n_trees, MOST_LAUNCHES)):
+                graph.launch()
+            now = self.kernels.download("Progress", self.buffers["progress"])[0]
+            typical = (int(now["n_steps"]) - n_steps) // max(int(now["n_trees"]) - n_trees, 1)
+            if not typical < self.n_steps <= typical + 3:
+                self.n_steps = min(typical + 2, self.most_steps)
+            n_trees, n_steps = int(now["n_trees"]), int(now["n_steps"])
+
+    def _record_graph(self) -> Any:
+        with cp.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            self._launch_tree()
+            return self.graphs.setdefault(self.n_steps, stream.end_capture())
+
+    def _launch_tree(self) -> None:
+        self._over_rows("make_words")
+        self._step("sum_root", "search_root", "plan_first_step", 1)
+        for _ in range(self.n_steps):
+            self.kernels.launch("partition_rows", self.bins.stride // ROW_MULTIPLE, 512, self.grower)
+            self._step("sum_builds", "search_children", "plan_next_step", 2 * self.width)
+        self.kernels.launch("finish_tree", 1, 512, self.grower)
+        if self.task.loss.searches_leaves or self.task.weights is not None:
+            self._measure_leaves()
+        self._over_rows("update_scores")
+        self._evaluate(is_forced=False)
+
+    def _step(self, sum_rows: str, search: str, plan: str, n_new: int) -> None:
+        n_features, processors = self.bins.n_features, processor_count()
+        tile, tally_bytes = (8, MAX_BINS * 8 * 20) if self.is_wide else (PANEL, MAX_BINS * PANEL * 8)
+        n_tiles, length = -(-n_features // tile), self.bins.n_rows + n_new * DRAIN_COST
+        n_shares = max(processors // n_tiles, -(-length // MAX_SHARE_ROWS))
+        self.kernels.launch(sum_rows, (n_tiles, n_shares), 1024, self.grower, shared_bytes=tally_bytes)
+        self.kernels.launch(search, min(n_new * -(-n_features // GROUP), 8 * processors), 256, self.grower)
+        self.kernels.launch(plan, 1, 512, self.grower)
+
+    def _measure_leaves(self) -> None:
+        self._over_rows("weigh_leaves")
+        if self.task.loss.searches_leaves:
+            for shift in (24, 16, 8, 0):
+                self._over_rows("weigh_digits", shift)
+                n_blocks = min(2 * self.max_leaves, 8 * processor_count())
+                self.kernels.launch("choose_digits", n_blocks, DIGITS, self.grower)
+        if self.task.loss.kernel == "huber":
+            self._over_rows("sum_pulls")
+        self.kernels.launch("settle_tree", 1, 512, self.grower)
+
+    def _evaluate(self, is_forced: bool) -> None:
+        kind = "softmax" if self.task.loss.kernel == "softmax" else "pointwise"
+        self._over_rows(f"evaluate_{kind}", int(is_forced))
+
+    def _over_rows(self, kernel: str, *arguments: int) -> None:
+        n_rows = self.bins.n_rows
+        n_blocks = max(min(-(-n_rows // (4 * 512)), 4 * processor_count()), -(-n_rows // MAX_LOSS_ROWS))
+        self.kernels.launch(kernel, n_blocks, 512, self.grower, *arguments)
+
+    def _rows(self, n_threads: int) -> dict[str, Any]:
+        task, n_rows, stride, n_outputs = (
+            self.task,
+            self.bins.n_rows,
+            self.bins.stride,
+            self.task.loss.n_outputs,
+        )
+
+        def padded(values: NDArray[Any], dtype: Any) -> Any:
+            out = cp.zeros(stride, dtype)
+            upload(values, n_threads, out=out[:n_rows])
+            return out
+
+        role = (
+            padded(task.is_validation, np.uint8) if task.n_training < n_rows else cp.zeros(stride, np.uint8)
+        )
+        role[n_rows:].fill(PADDING)
+        scores = cp.zeros((n_outputs, stride), np.float32)
+        scores[:, :n_rows] = upload(task.scores, n_threads)
+        return {
+            "role": role,
+            "target": padded(task.target, np.float32),
+            "weight": None if task.weights is None else padded(task.weights, np.float32),
+            "scores": scores,
+            "gradients": cp.zeros((n_outputs, stride), np.float32),
+            "hessians": cp.zeros((n_outputs, stride), np.float32),
+            "losses": cp.empty((self.most_rounds + 1, 2, 2), np.int64),
+            "peaks": cp.empty((n_outputs, 2), np.uint32),
+        }
+
+    def _buffers(self, n_nodes: int) -> dict[str, Any]:
+        empty, stride, n_places = self.kernels.empty, self.bins.stride, 2 * self.max_leaves
+        n_searches = 2 * self.width * -(-self.bins.n_features // GROUP)
+        n_trees = self.most_rounds * self.task.loss.n_outputs
+        buffers = {
+            "progress": empty("Progress", 1),
+            "round_keys": cp.empty(self.most_rounds, np.int64),
+            "words": cp.zeros((stride, 4 if self.is_wide else 1), np.int32),
+            "node_of": cp.empty(stride, self.node_id),
+            "listed": empty("Listed", stride),
+            "nodes": empty("Node", n_nodes),
+            "routes": empty("Route", n_nodes),
+            "order": empty("Entry", self.max_leaves),
+            "builds": empty("Build", 2 * self.width),
+            "pool": cp.empty((4 * self.width, *self.histogram_shape), np.int64),
+            "found_merit": cp.empty(n_searches, np.uint64),
+            "found": empty("Split", n_searches),
+            "place_of": cp.zeros(n_nodes, np.int32),
+            "forks": empty("Fork", n_places),
+            "measures": empty("Measure", n_places),
+            "digit_weights": cp.zeros((n_places if self.task.loss.searches_leaves else 0, DIGITS), np.int64),
+            "trees": empty("GrownNode", n_trees * n_places),
+            "tree_sizes": cp.empty(n_trees, np.int32),
+        }
+        buffers["node_of"].fill(n_nodes - 1)
+        buffers["routes"].fill(0)
+        return buffers
+
+    def _grower(self, parked: int, max_expansions: int) -> NDArray[Any]:
+        task, limits, scales, struct = self.task, self.task.limits, self.scales, self.kernels.struct
+        rows = struct(
+            "Rows",
+            n_outputs=task.loss.n_outputs,
+            loss=LOSSES.index(task.loss.kernel),
+            reported_delta=task.reported_delta,
+            loss_scale=scales.loss_scale,
+            **self.rows,
+        )
+        rules = struct(
+            "Rules",
+            max_leaves=self.max_leaves,
+            max_depth=limits.max_depth,
+            min_split_rows=max(limits.min_split_rows, 2 * limits.min_leaf_rows),
+            min_leaf_rows=min(limits.min_leaf_rows, self.bins.n_rows),
+            max_features=limits.max_features,
+            min_hessian=task.loss.min_hessian,
+            l2=task.l2,
+            learning_rate=task.learning_rate,
+            max_step=task.loss.max_step,
+            subsample=task.subsample,
+            max_thresholds=task.max_thresholds,
+            smoothing=task.smoothing,
+            word_bits=scales.word_bits,
+            total_row_bits=scales.total_row_bits,
+            weight_scale=scales.weight_scale,
+            width=self.width,
+            max_expansions=max_expansions,
+        )
+        return struct(
+            "Grower", bins=self.bins.struct(), rows=rows, rules=rules, parked=parked, **self.buffers
+        )
