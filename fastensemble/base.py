@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 
 from fastensemble.backends import backend_for
 from fastensemble.backends.interface import NO_LIMIT, TreeLimits
+from fastensemble.data.device import to_host
 from fastensemble.data.schema import read_training_table
 from fastensemble.data.table import Table
 from fastensemble.data.targets import class_factors, encode_labels, read_labels, read_numbers, read_weights
@@ -143,6 +144,7 @@ class TreeEstimator(BaseEstimator):
         else:
             schema = earlier.schema.extended(X, type(self).__name__)
             table = schema.read(X, type(self).__name__)
+        y, sample_weight = to_host(y, n_threads), to_host(sample_weight, n_threads)
         if not is_classifier(self):
             target: NDArray[Any] = read_numbers(y, table.n_rows)
         elif earlier is None:

@@ -48,6 +48,16 @@ def as_cupy(values: Any) -> Any:
     return values if isinstance(values, cupy.ndarray) else cupy.from_dlpack(values)
 
 
+def to_host(values: Any, n_threads: int = 1) -> Any:
+    """Downloads an array that is on a GPU, and leaves anything else as it is."""
+    if not is_on_device(values):
+        return values
+    array = as_cupy(values)
+    from fastensemble.backends.cuda.memory import download
+
+    return download(array, n_threads)
+
+
 def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The float that the kernels read a real dtype as."""
     return np.dtype(np.float32 if dtype.itemsize <= 2 or dtype == np.float32 else np.float64)
@@ -72,4 +82,8 @@ def take_labels(classes: NDArray[Any], positions: Any) -> Any:
 
 
 def on_host(table: Table, n_threads: int) -> Table:
-    return replace(table, matrix=table.matrix[:]) if isinstance(table.matrix, DeviceMatrix) else table
+    return (
+        replace(table, matrix=to_host(table.matrix.array, n_threads))
+        if isinstance(table.matrix, DeviceMatrix)
+        else table
+    )

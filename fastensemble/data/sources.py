@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from fastensemble.data.column import NUMBERS, Column, exceeds_float_precision
-from fastensemble.data.device import DeviceMatrix, as_cupy, device_matrix, is_on_device
+from fastensemble.data.device import DeviceMatrix, device_matrix, is_on_device, to_host
 from fastensemble.data.frame_columns import read_arrow, read_narwhals, read_pandas
 from fastensemble.data.matrices import canonical_csr, kernel_ready
 from fastensemble.data.numpy_columns import read_array
@@ -90,7 +90,7 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
     if isinstance(values, np.ma.MaskedArray) and values.dtype.names is None and np.ma.is_masked(values):
         return values
     if not isinstance(values, list | tuple):
-        return as_cupy(values).get() if is_on_device(values) else np.asarray(values)
+        return np.asarray(to_host(values))
     try:
         array = np.asarray(values)
     except ValueError:

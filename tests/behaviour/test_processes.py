@@ -237,6 +237,13 @@ def test_a_fitted_model_keeps_no_training_rows(model):
 
 
 @each(ESTIMATORS)
+def test_cuda_without_cupy_says_what_to_install(model, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises((ImportError, RuntimeError, ValueError), match=r"(?is)pip install.*(cupy|cuda)"):
+        model.set_params(device="cuda").fit(*numbers(model))
+
+
+@each(ESTIMATORS)
 def test_pickle_joblib_and_clone_keep_the_predictions(model, tmp_path):
     frame, y = mixed_frame(model)
     expected = output(model.fit(frame, y), frame)

@@ -31,14 +31,15 @@ def test_every_kernel_compiles_without_warnings(cupy, name, defines, architectur
     source = source_of(name, **defines)
     program = checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], []))
     options = [*OPTIONS, f"-arch=sm_{architecture}", "-default-device", "--ptxas-options=-v"]
-    options.append("-Wno-deprecated-gpu-targets")
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
     log = b" " * checked(nvrtc.nvrtcGetProgramLogSize(program))
     checked(nvrtc.nvrtcGetProgramLog(program, log))
     report = log.decode()
 
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, report
-    assert "warning" not in report
+    assert [
+        line for line in report.splitlines() if "warning" in line and "Architectures prior to" not in line
+    ] == []
     compiled = re.findall(r"Compiling entry function '(\w+)'", report)
     assert sorted(compiled) == sorted(re.findall(r"^KERNEL\(.*?\) (\w+)", source, re.MULTILINE))
     # The packed histograms take all that a block may have when they are launched.

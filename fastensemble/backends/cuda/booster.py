@@ -104,8 +104,9 @@ class CudaBooster:
         self._restart(n_trees)
         self._grow_trees(n_trees)
         sizes = self.buffers["tree_sizes"][:n_trees].get().tolist()
-        nodes = self.kernels.download("GrownNode", self.buffers["trees"][: n_trees * 2 * self.max_leaves])
-        trees = [own[:size].copy() for own, size in zip(nodes.reshape(n_trees, -1), sizes, strict=True)]
+        n_places, dtype = 2 * self.max_leaves, self.kernels.dtype("GrownNode")
+        stored = self.buffers["trees"][: n_trees * n_places].get().reshape(n_trees, n_places, -1)
+        trees = [np.frombuffer(own[:size].tobytes(), dtype) for own, size in zip(stored, sizes, strict=True)]
         for index, losses in enumerate(self._losses(len(keys))[1:]):
             self.grown.append((trees[index * n_outputs : (index + 1) * n_outputs], losses))
 

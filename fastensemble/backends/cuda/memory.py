@@ -49,8 +49,7 @@ def upload(values: NDArray[Any], n_threads: int, dtype: Any = None, out: Any = N
 
 
 def download(values: Any, n_threads: int) -> NDArray[Any]:
-    """Of a C-ordered array."""
-    if values.nbytes <= CHUNK_BYTES:
+    if values.nbytes <= CHUNK_BYTES or not values.flags.c_contiguous:
         return values.get()
 
     def copy(host: NDArray[Any], pinned: NDArray[Any], device: Any) -> None:

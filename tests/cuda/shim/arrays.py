@@ -66,7 +66,7 @@ class ndarray:
         self.host = np.asarray(host)
 
     def __getattr__(self, name):
-        if name not in ("shape", "dtype", "ndim", "size", "nbytes", "strides", "fill", "sort"):
+        if name not in ("shape", "dtype", "ndim", "size", "nbytes", "strides", "flags", "fill", "sort"):
             raise AttributeError(name)
         return getattr(self.host, name)
 
