@@ -26,7 +26,10 @@ class DeviceMatrix:
 
 
 def is_on_device(values: Any) -> bool:
-    return hasattr(values, "__dlpack_device__") and values.__dlpack_device__()[0] in DLPACK_CUDA_DEVICES
+    try:
+        return hasattr(values, "__dlpack_device__") and values.__dlpack_device__()[0] in DLPACK_CUDA_DEVICES
+    except TypeError:  # PyArrow's answer for text, booleans and nulls
+        return False
 
 
 def import_cupy(subject: str) -> ModuleType:
@@ -64,10 +67,10 @@ def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def device_matrix(X: Any) -> DeviceMatrix | NDArray[Any]:
-    """What floats cannot hold is downloaded, to be read or refused like any NumPy array."""
+    """What is no matrix that floats can hold is downloaded, to be read or refused like any NumPy array."""
     array = as_cupy(X)
     is_wide_integer = array.dtype.kind in "iu" and array.dtype.itemsize == 8
-    if array.size == 0 or array.dtype.kind not in "biuf":
+    if array.ndim != 2 or array.size == 0 or array.dtype.kind not in "biuf":
         return array.get()
     if is_wide_integer and max(-int(array.min()), int(array.max())) >= LARGEST_EXACT_INTEGER:
         return array.get()

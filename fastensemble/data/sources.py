@@ -127,7 +127,6 @@ def _open_array(X: NDArray[Any]) -> Source:
 
 
 def _open_device_array(X: Any) -> Source:
-    _require_two_dimensions(X)
     matrix = device_matrix(X)
     if not isinstance(matrix, DeviceMatrix):
         return _open_array(matrix)

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from fastensemble import GradientBoostingClassifier, GradientBoostingRegressor
@@ -86,12 +87,17 @@ def test_frames_with_categories_and_dates(cupy):
     assert fitted.feature_importances_[5] > 0
 
 
+@pytest.mark.parametrize("labels", [["a", "b"], [False, True], [3, 4]])
+def test_arrow_labels_are_not_taken_for_device_arrays(labels):
+    fitted = GradientBoostingClassifier(**STUMPS).fit(np.eye(2), pa.array(labels))
+    assert fitted.classes_.tolist() == labels
+
+
 class Foreign:
     """An array of some other library that speaks DLPack."""
 
     def __init__(self, array):
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
-        self.shape, self.ndim = array.shape, array.ndim
 
 
 @pytest.mark.parametrize(
