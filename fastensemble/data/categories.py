@@ -1,8 +1,8 @@
 """Turning a categorical column into ordered features.
 
-A few levels keep their own order. Levels that are common and differ clearly are ranked by their mean target.
-Many or rare levels get a shrunken mean target that each training row takes from the other folds, so that no
-row sees its own target, and a count.
+A few levels keep their own order. Levels that are common and differ clearly are ranked twice: by their
+mean target, and by their own effect on it. Many or rare levels get a shrunken mean target that each training
+row takes from the other folds, so that no row sees its own target, and a count.
 """
 
 from dataclasses import dataclass
@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastensemble.data import effects
 from fastensemble.data.edges import edges_for
-from fastensemble.randomness import key_for, uniforms
+from fastensemble.data.table import Table
+from fastensemble.randomness import key_for, sample_rows, uniforms
 from fastensemble_kernels.layout import MAX_BINS, MISSING_BIN
 
 N_FOLDS = 5
@@ -53,52 +55,87 @@ class Responses:
         return np.where(self.weights > 0, 1 + np.minimum(drawn, N_FOLDS - 1), 0)
 
 
-def encode_levels(
-    codes: NDArray[np.int32], n_levels: int, responses: Responses, max_bins: int
-) -> list[NDArray[np.uint8]]:
-    """For each feature, the bin of each code: (1 + N_FOLDS, n_levels + 1), for new rows and then by fold."""
-    shape, weights = (1 + N_FOLDS, n_levels + 1), responses.weights
-    cells = responses.folds * np.intp(shape[1]) + codes
+class _Cells:
+    """A column's rows by fold and code: (1 + N_FOLDS, codes). Fold 0 holds the rows that teach nothing."""
 
-    def sum_by_cell(values: NDArray[np.float64] | None) -> NDArray[Any]:
-        return np.bincount(cells, values, minlength=shape[0] * shape[1]).reshape(shape)
+    def __init__(self, codes: NDArray[np.int32], n_levels: int, responses: Responses) -> None:
+        self.shape = 1 + N_FOLDS, n_levels + 1
+        self.of_row = responses.folds * np.intp(n_levels + 1) + codes
+        self.rows, self.weights = self.sum(None), self.sum(responses.weights)
+        self.counts = self.rows[1:].sum(axis=0)
+        self.is_level = (self.counts > 0) & (np.arange(n_levels + 1) > 0)
+        self.n_levels, self.n_rows = int(self.is_level.sum()), int(self.counts[self.is_level].sum())
 
-    cell_rows = sum_by_cell(None)
-    counts = cell_rows[1:].sum(axis=0)
-    is_level = (counts > 0) & (np.arange(shape[1]) > 0)
-    n_present, n_rows = int(is_level.sum()), int(counts[is_level].sum())
-    are_common = n_present < MAX_BINS and n_present * COMMON_ROWS <= n_rows
+    def sum(self, values: NDArray[np.float64] | None) -> NDArray[Any]:
+        return np.bincount(self.of_row, values, minlength=self.shape[0] * self.shape[1]).reshape(self.shape)
 
-    features = []
-    keeps_order = n_present <= FEW_LEVELS or are_common
-    if n_present > 2:
-        cell_weights = sum_by_cell(weights)
-        level_weights = cell_weights.sum(axis=0)
-        for response in responses.centred:
-            cell_sums = sum_by_cell(weights * response)
-            squares = np.bincount(codes, weights * response**2, minlength=shape[1])[is_level].sum()
-            ratio = _variance_ratio(cell_sums.sum(axis=0)[is_level], level_weights[is_level], squares, n_rows)
-            prior_weight = level_weights[is_level].mean() / max(ratio - 1, 1e-3)
-            means = _from_other_folds(cell_sums) / (_from_other_folds(cell_weights) + prior_weight)
-            chance_spread = np.sqrt(2 / (n_present - 1) + 2 / max(n_rows - n_present, 1))
-            if responses.in_sample or (are_common and ratio >= CLEAR_RATIO):
-                features.append(means[0].argsort(kind="stable").argsort().astype(float))
-                keeps_order = False
-            elif n_present > FEW_LEVELS and ratio > 1 + SIGNIFICANT * chance_spread:
-                # A level that the other folds lack is missing, as an unseen level will be.
+    def shrunken_means(
+        self, response: NDArray[np.float64], weights: NDArray[np.float64]
+    ) -> tuple[NDArray[np.float64], float]:
+        """By cell, from the other folds; and the variance between levels over what chance gives."""
+        sums, level_weights = self.sum(weights * response), self.weights.sum(axis=0)[self.is_level]
+        squares = self.sum(weights * response**2)[:, self.is_level].sum()
+        ratio = _variance_ratio(sums.sum(axis=0)[self.is_level], level_weights, squares, self.n_rows)
+        prior_weight = level_weights.mean() / max(ratio - 1, 1e-3)
+        return _from_other_folds(sums) / (_from_other_folds(self.weights) + prior_weight), ratio
+
+
+@dataclass
+class LevelEncoder:
+    table: Table
+    level_counts: dict[int, int]
+    responses: Responses
+    max_bins: int
+
+    def encode(self, position: int) -> list[NDArray[np.uint8]]:
+        """For each feature, the bin of each code: (1 + N_FOLDS, codes), for new rows and then by fold."""
+        responses = self.responses
+        cells = _Cells(self.table.column(position), self.level_counts[position], responses)
+        are_few = cells.n_levels <= FEW_LEVELS
+        are_common = cells.n_levels < MAX_BINS and cells.n_levels * COMMON_ROWS <= cells.n_rows
+        rankings, features = [], []
+        for index, response in enumerate(responses.centred if cells.n_levels > 2 else ()):
+            means, ratio = cells.shrunken_means(response, responses.weights)
+            chance_spread = np.sqrt(2 / (cells.n_levels - 1) + 2 / max(cells.n_rows - cells.n_levels, 1))
+            if responses.in_sample:
+                rankings.append(means[0])
+            elif are_common and ratio >= CLEAR_RATIO:
+                rankings += [means[0], *self._effects.get(position, ())[index : index + 1]]
+            elif not are_few and ratio > 1 + SIGNIFICANT * chance_spread:
                 means = np.round(means / (np.abs(means).max() or 1), 9)  # equal but for rounding is equal
-                features.append(np.where(np.vstack([counts, counts - cell_rows[1:]]) > 0, means, np.nan))
-    if keeps_order:
-        features.append(np.arange(shape[1], dtype=float))
-    elif (
-        not (are_common or responses.in_sample) and counts[is_level].var() > 2 * counts[is_level].mean()
-    ):  # more uneven than chance
-        features.append(np.where(counts > 1, counts, np.nan))
-    tables = [
-        _binned(np.broadcast_to(np.where(is_level, values, np.nan), shape), cell_rows, max_bins)
-        for values in features
+                # A level that the other folds lack is missing, as an unseen level will be.
+                features.append(
+                    np.where(_from_other_folds(cells.rows * (cells.weights > 0)) > 0, means, np.nan)
+                )
+        counts = cells.counts[cells.is_level]
+        if rankings:
+            features = [*_distinct_ranks(rankings, cells.is_level), *features]
+        elif are_few or are_common:
+            features.append(np.arange(cells.shape[1], dtype=float))
+        elif counts.var() > 2 * counts.mean():  # more uneven than chance
+            features.append(np.where(cells.counts > 1, cells.counts, np.nan))
+        tables = [_binned(values, cells, self.max_bins) for values in features]
+        return [table for table in tables if np.ptp(table[cells.rows > 0]) > 0]
+
+    @cached_property
+    def _effects(self) -> dict[int, NDArray[np.float64]]:
+        if not 1 < self.table.n_columns <= effects.MAX_COLUMNS:
+            return {}
+        responses = self.responses
+        rows = sample_rows(key_for(responses.seed, "effects"), self.table.n_rows, effects.SAMPLE_ROWS)
+        return effects.level_effects(
+            self.table, rows, self.level_counts, responses.centred[:, rows], responses.weights[rows]
+        )
+
+
+def _distinct_ranks(
+    rankings: list[NDArray[np.float64]], is_level: NDArray[np.bool_]
+) -> list[NDArray[np.float64]]:
+    ranks = [
+        np.where(is_level, values, np.inf).argsort(kind="stable").argsort().astype(float)
+        for values in rankings
     ]
-    return [table for table in tables if np.ptp(table[cell_rows > 0]) > 0]
+    return list({each.tobytes(): each for each in ranks}.values())
 
 
 def _from_other_folds(cells: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -117,8 +154,9 @@ def _variance_ratio(
     return float(between / (len(sums) - 1) / (max(within, 1e-9 * between) / (n_rows - len(sums))))
 
 
-def _binned(values: NDArray[np.float64], cell_rows: NDArray[np.float64], max_bins: int) -> NDArray[np.uint8]:
-    occurs = (cell_rows > 0) & ~np.isnan(values)
+def _binned(values: NDArray[np.float64], cells: _Cells, max_bins: int) -> NDArray[np.uint8]:
+    values = np.broadcast_to(np.where(cells.is_level, values, np.nan), cells.shape)
+    occurs = (cells.rows > 0) & ~np.isnan(values)
     distinct, which = np.unique(values[occurs], return_inverse=True)
-    edges = edges_for(distinct, np.bincount(which, cell_rows[occurs]), min(max_bins, MAX_BINS - 1))
+    edges = edges_for(distinct, np.bincount(which, cells.rows[occurs]), min(max_bins, MAX_BINS - 1))
     return np.where(np.isnan(values), MISSING_BIN, 1 + np.searchsorted(edges, values)).astype(np.uint8)

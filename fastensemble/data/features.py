@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.data.categories import Responses, encode_levels
+from fastensemble.data.categories import LevelEncoder, Responses
 from fastensemble.data.edges import find_edges
 from fastensemble.data.schema import Schema
 from fastensemble.data.table import Table
@@ -119,10 +119,11 @@ def learn_features(
         )
     )
     for_new_rows, for_training = [], []
+    encoder = LevelEncoder(table, level_counts, responses, max_bins)
     for position in range(table.n_columns):
         if position in level_counts:
             codes = table.column(position)
-            tables = encode_levels(codes, level_counts[position], responses, max_bins)
+            tables = encoder.encode(position)
             for_new_rows += [(position, _NO_EDGES, by_fold[0]) for by_fold in tables]
             if any((by_fold != by_fold[0]).any() for by_fold in tables):
                 for_training += [(position, _NO_EDGES, by_fold.ravel()) for by_fold in tables]

@@ -34,7 +34,7 @@ NUMBER_CRITERION = """\
 def rule_parameters(max_features: str) -> str:
     return f"""\
     max_features : int, float, "sqrt", "log2" or None, default={max_features}
-        The columns that each split chooses from. A node looks further only if none of them can split it.
+        The columns that each split chooses from. Those that cannot split the node are not counted.
     min_samples_leaf : int or float, default=1
         The fewest distinct rows in a leaf, whatever their weights. A float is a fraction of the rows.
     min_weight_fraction_leaf : float, default=0.0

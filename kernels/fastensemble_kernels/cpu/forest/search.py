@@ -46,25 +46,27 @@ def no_preparation(grower: Grower, node: Node) -> None:
 def split_finder(scan: Scan, prepare: Any = no_preparation) -> Kernel:
     @kernel
     def find_split(grower: Grower, node: Node) -> None:
-        """Visit `max_features` columns in a random order, and more until one of them can split the node."""
+        """Visit columns in a random order, until `max_features` of them can split the node."""
         bins, order, swapped, key = grower.bins, grower.column_order, grower.swapped, node.key
         note_positions(grower, node)
         prepare(grower, node)
         best = no_split()
         enough = 1 if node.count == 2 else grower.rules.max_features  # every split of two rows gains the same
-        n_drawn = n_visits = 0
-        while n_drawn < grower.n_columns and (n_drawn < enough or bits(best[0] > NO_GAIN) == 0):
+        n_drawn = n_visits = n_useful = 0
+        while n_drawn < grower.n_columns and n_useful < enough:
             if atomic_load(grower.rules.stop):
                 break
             pick = swapped[n_drawn] = n_drawn + below(
                 mix(key, FIRST_DRAW + n_drawn), grower.n_columns - n_drawn
             )
             column, order[pick] = grower.columns[order[pick]], order[n_drawn]
-            n_drawn += 1
+            n_drawn, own = n_drawn + 1, no_split()
             for feature in range(bins.column_start[column], bins.column_start[column + 1]):
                 grower.visited[n_visits] = feature
-                best = scan(grower, node, feature, n_visits, best)
+                own = scan(grower, node, feature, n_visits, own)
                 n_visits += 1
+            n_useful += bits(own[0] > NO_GAIN) != 0
+            best = offer(best, own[0], own[1])
         for draw in range(n_drawn):
             order[swapped[draw]] = swapped[draw]
 
