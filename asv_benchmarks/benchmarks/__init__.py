@@ -1,0 +1,1 @@
+"""The asv suites. docs/benchmarks.md gives the commands."""
