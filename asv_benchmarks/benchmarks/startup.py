@@ -2,7 +2,7 @@
 
 from .measuring import Fitting
 
-SETUP = """
+PREAMBLE = """
 import os, tempfile
 import numpy as np
 from fastensemble import GradientBoostingClassifier
@@ -18,13 +18,13 @@ FIRST_FIT = "GradientBoostingClassifier(n_estimators=1).fit(X, X[:, 0] > 0)"
 
 class Startup(Fitting):
     def setup(self):
-        exec(SETUP + FIRST_FIT, {})  # fills the cache
+        exec(PREAMBLE + FIRST_FIT, {})  # fills the cache
 
     def timeraw_import_after_scikit_learn(self):
         return "import fastensemble", "import sklearn.ensemble"
 
     def timeraw_first_fit_from_the_cache(self):
-        return FIRST_FIT, SETUP
+        return FIRST_FIT, PREAMBLE
 
     def timeraw_first_fit_with_compiling(self):
-        return FIRST_FIT, SETUP + EMPTY_CACHE
+        return FIRST_FIT, PREAMBLE + EMPTY_CACHE
