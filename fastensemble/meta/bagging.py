@@ -93,7 +93,7 @@ class Bagging(Copies):
     @property
     def estimators_samples_(self) -> list[NDArray[np.intp]]:
         self._fitted_members()
-        rows = np.flatnonzero(np.unpackbits(self._present_bits))
+        rows = np.delete(np.arange(self._n_rows), self._absent_rows)
         return [np.repeat(rows, draws_of(order, len(rows))) for order in self._bags()]
 
     @property
@@ -153,9 +153,8 @@ class Bagging(Copies):
             "estimators_features_": self._draw_columns(seed, schema),
             "_sampling": (n_draws, bool(self.bootstrap), schema and schema.n_columns),
             "_seed": seed,
-            "_present_bits": np.packbits(
-                np.ones(len(given), bool) if given.weights is None else given.weights > 0
-            ),
+            "_n_rows": len(given),
+            "_absent_rows": np.flatnonzero([] if given.weights is None else given.weights == 0),
             "_rows_digest": digest_of(examples),
         }
 

@@ -24,6 +24,7 @@ from fastensemble.threads import thread_count
 
 Floats = NDArray[np.float64]
 FINAL = "final_estimator"
+WIDEST_RATIO = 1e10  # of a weight, or of the target's variance, to the default final estimator's penalty
 _METHODS = ("predict_proba", "decision_function", "predict")
 _LINEAR_STATE = ("coef_", "intercept_", "classes_", "alpha_", "n_features_in_", "feature_names_in_")
 
@@ -128,6 +129,8 @@ class Stacking(Committee):
             table = in_front_of(part_of(data.X, rows), table, names)
         seed = 0 if self.random_state is None else seed_from(self.random_state)
         learner = self._seeded(self._final_learner(), seed, len(self.estimators))
+        if self.final_estimator is None:
+            arguments = _without_units(learner, arguments, data)
         job = Job(
             "the final_estimator",
             learner,
@@ -228,6 +231,18 @@ class StackingRegressor(RegressorMixin, Stacking):
 
     def _default_final(self) -> Any:
         return RidgeCV()
+
+
+def _without_units(default_final: Any, arguments: dict[str, Any], data: UserData) -> dict[str, Any]:
+    """A fixed penalty would swamp tiny weights or a tiny target, and drown in rounding beside a huge one."""
+    if data.classes is None and (variance := data.given.target[data.present].var()) > 0:
+        default_final.alphas = np.multiply(
+            default_final.alphas, variance / np.clip(variance, 1, WIDEST_RATIO)
+        )
+    if (weights := arguments.get("sample_weight")) is None:
+        return arguments
+    lightest = max(weights[data.present].min(), weights.max() / WIDEST_RATIO)
+    return arguments | {"sample_weight": weights / lightest}
 
 
 def _blocks(outputs: list[Floats], methods: list[str], classes: NDArray[Any] | None) -> list[Floats]:

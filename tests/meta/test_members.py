@@ -1,0 +1,97 @@
+"""How metadata and cores reach the members."""
+
+import os
+
+import numpy as np
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import UnsetMetadataPassedError
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GroupKFold, KFold, cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVR
+
+import fastensemble as fe
+from tests.meta.cases import SpyRegressor, numbers
+
+WEIGHTS = np.arange(240.0) % 3 + 1
+
+
+@pytest.fixture
+def routing():
+    with sklearn.config_context(enable_metadata_routing=True):
+        yield
+
+
+@pytest.mark.usefixtures("routing")
+@pytest.mark.parametrize("kind", [fe.BaggingRegressor, fe.AdaBoostRegressor])
+@pytest.mark.filterwarnings("ignore:The first member")
+def test_metadata_follows_the_rows_that_a_copy_drew(kind):
+    X, y = numbers()
+    model = kind(SpyRegressor().set_fit_request(note="copy"), n_estimators=2, random_state=0)
+    member = model.fit(X, y, WEIGHTS, copy=y).estimators_[0]
+    assert len(member.y_) < 240
+    assert_array_equal(member.note_, member.y_)
+
+
+@pytest.mark.usefixtures("routing")
+@pytest.mark.parametrize(
+    "kind", [fe.DecisionTreeRegressor, fe.ExtraTreesRegressor, fe.BaggingRegressor, fe.AdaBoostRegressor]
+)
+def test_an_ensemble_of_copies_takes_routed_weights_for_itself(kind):
+    X, y = numbers()
+    model = kind(random_state=0).set_fit_request(sample_weight=True).set_score_request(sample_weight=False)
+    scores = cross_validate(model, X, y, cv=KFold(2), params={"sample_weight": WEIGHTS})["test_score"]
+    assert scores[0] == model.fit(X[120:], y[120:], WEIGHTS[120:]).score(X[:120], y[:120])
+
+
+@pytest.mark.usefixtures("routing")
+@pytest.mark.parametrize("kind", [fe.VotingRegressor, fe.StackingRegressor])
+def test_named_members_and_the_splitter_get_what_they_ask_for(kind):
+    (X, y), asks = numbers(), SpyRegressor().set_fit_request(sample_weight=True, note=True)
+    declines = SpyRegressor().set_fit_request(sample_weight=False, note=False)
+    model = kind([("asks", asks), ("declines", declines)], cv=GroupKFold(2))
+    params = {"sample_weight": WEIGHTS, "note": y, "groups": np.arange(240) % 6}
+    result = cross_validate(
+        model, X, y, cv=KFold(2), params=params, scoring=lambda *_: 0, return_estimator=True
+    )
+    members = result["estimator"][0].named_estimators_
+    assert_array_equal(members.asks.weights_, WEIGHTS[120:])
+    assert_array_equal(members.asks.note_, y[120:])
+    assert (members.declines.weights_, members.declines.note_) == (None, None)
+    with pytest.raises(UnsetMetadataPassedError):
+        kind([("silent", Ridge())]).fit(X, y, WEIGHTS)
+
+
+def test_metadata_without_routing_is_an_error():
+    with pytest.raises(ValueError, match="enable_metadata_routing"):
+        fe.BaggingRegressor(SpyRegressor()).fit(*numbers(), note=1)
+
+
+def test_a_members_error_names_the_member():
+    X, y = numbers()
+    with pytest.raises(ValueError, match="the member 'plain'"):
+        fe.VotingRegressor([("plain", Ridge())]).fit(X * np.nan, y)
+
+
+def test_workers_share_the_cores_and_change_no_prediction():
+    class Greedy(RegressorMixin, BaseEstimator):
+        def __init__(self, n_jobs=4):
+            self.n_jobs = n_jobs
+
+        def fit(self, X, y):
+            self.used_ = self.n_jobs, os.getpid()
+            return self
+
+    X, y = numbers()
+    members = [("a", Greedy()), ("b", make_pipeline(Greedy(8)))]
+    first, second = fe.VotingRegressor(members, n_jobs=2).fit(X, y).estimators_
+    assert (first.used_[0], second[0].used_[0]) == (1, 1)
+    assert first.used_[1] != os.getpid()
+    assert (first.n_jobs, second[0].n_jobs) == (4, 8)
+    serial, parallel = (
+        fe.BaggingRegressor(LinearSVR(tol=0.1), 4, n_jobs=n, random_state=0).fit(X, y) for n in (1, 2)
+    )
+    assert_allclose(parallel.predict(X), serial.predict(X), rtol=0)
