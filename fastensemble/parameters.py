@@ -97,7 +97,7 @@ def resolved(estimator: Any, name: str) -> Any:
 def check_parameters(estimator: Any) -> None:
     for declared in fields(estimator):
         value, accepted = getattr(estimator, declared.name), declared.metadata["accepted"]
-        if not accepted.test(resolved(estimator, declared.name)):
+        if not (accepted.test(value) or accepted.test(resolved(estimator, declared.name))):
             raise ValueError(
                 f"The {declared.name!r} parameter of {type(estimator).__name__} must be {accepted.description}. "
                 f"Got {value!r} instead."

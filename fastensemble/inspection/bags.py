@@ -67,7 +67,7 @@ def bags_of(estimator: Any, X: Any, y: Any, sample_weight: Any, purpose: str) ->
     (members, rules), orders = estimator._bagged_members(), estimator._bags()
     bags: TreeBags | MemberBags
     if isinstance(members, TreeEnsemble):
-        rules = clone(rules).set_params(random_state=estimator._seed)
+        rules = clone(rules).set_params(random_state=estimator._seed, device="cpu")
         X = in_training_order(X, members.schema, type(estimator).__name__)
         grove = Grove(rules, rules._read_rows(X, y, sample_weight))
         model = TreeEnsemble(members.schema, grove.view.features, members.trees, members.baseline, True)

@@ -16,7 +16,7 @@ from fastensemble.tree.outline import plain
 
 Floats = NDArray[np.float64]
 _IMPORTANCE_LABELS = {
-    "permutation": "Rise in out-of-bag error when shuffled (\N{PLUS-MINUS SIGN} one standard error)",
+    "permutation": "Rise in out-of-bag error when shuffled\n(\N{PLUS-MINUS SIGN} one standard error)",
     "gain": "Share of the total gain",
     "splits": "Number of splits",
 }
@@ -164,11 +164,11 @@ class MarginLossDisplay(_Display):
     f is half the log-odds, and the deviance is in bits, so that both smooth losses pass through (0, 1).
     """
 
-    limit: float = 2.0
+    limit: float = 3.0
 
     def plot(self, ax: Any = None) -> Self:
         check_argument("limit", self.limit, number(0, 100, "(]"))
-        ax, margin = self._axes(ax), np.linspace(-self.limit, self.limit, 401)
+        ax, margin = self._axes(ax), np.linspace(-self.limit, self.limit, 601)
         self.lines_ = [
             *ax.plot([-self.limit, 0, 0, self.limit], [1, 1, 0, 0], color="0.2", label="0-1 loss"),
             *ax.plot(margin, np.exp(-margin), label="Exponential loss (AdaBoost)"),

@@ -15,8 +15,9 @@ from fastensemble.meta.voting import VotingClassifier
 def margins(estimator: Any, X: Any, y: Any) -> NDArray[np.float64]:
     """For each row, the true class's share of the vote minus that of its strongest rival, from -1 to 1.
 
-    It is negative for a mistake. The shares are weighted votes for AdaBoost and voting, and probabilities for
-    any other classifier. With SAMME.R, a member's weight for a row is the spread of its votes there.
+    It is negative for a mistake and 0 for a tie. The shares are weighted votes for AdaBoost and voting, and
+    probabilities for any other classifier. With SAMME.R, a member's weight for a row is the spread of its
+    votes there.
     """
     if not is_classifier(estimator):
         raise TypeError(f"Margins need a classifier, but got a {type(estimator).__name__}.")

@@ -127,7 +127,7 @@ class Bagging(Copies):
             copier.drawn(index, draws_of(order, len(data.present)), weights, order.columns)
             for index, order in enumerate(orders)
         )
-        members = fitted["_members"] = run_jobs(list(jobs), data, self.n_jobs, self.verbose)
+        members = fitted["_members"] = run_jobs(list(jobs), data, self.n_jobs, self._progress)
         if self.oob_score:
 
             def predict_rows(rows: NDArray[np.intp]) -> NDArray[np.float64]:

@@ -214,7 +214,7 @@ class Committee(TransformerMixin, MetaEstimator):
             for name, method in refitted.items()
             for train, test in splits
         ]
-        results = iter(run_jobs(jobs, data, self.n_jobs, self.verbose))
+        results = iter(run_jobs(jobs, data, self.n_jobs, self._progress))
         members = [next(results) for _ in learners]
         if methods is None:
             return members, None

@@ -1,6 +1,6 @@
 """Predictions for rows that a member has not been fitted on, and what they say about it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -10,48 +10,67 @@ from numpy.typing import NDArray
 from sklearn.metrics import r2_score, root_mean_squared_error
 from sklearn.model_selection import GroupKFold, GroupShuffleSplit, StratifiedGroupKFold, check_cv
 
-from fastensemble.boosting.validation import hold_out
-from fastensemble.data.training import TrainingSet
 from fastensemble.meta.user_data import UserData, part_of
-from fastensemble.parameters import NONE, Accepted, integer, is_integer, number, one_of
+from fastensemble.parameters import NONE, Accepted, count_of_rows, integer, is_integer, number, one_of
+from fastensemble.randomness import key_for, uniforms
 
 Rows = NDArray[np.intp]
+Split = tuple[Rows, Rows]
 SPLITTER = integer(2) | Accepted(
     "a splitter, or a list of (train, test) rows",
-    lambda value: not isinstance(value, str) and (hasattr(value, "split") or isinstance(value, Iterable)),
+    lambda value: (
+        all(isinstance(split, Sized) and len(split) == 2 for split in value)
+        if isinstance(value, list | tuple)
+        else not isinstance(value, str) and (hasattr(value, "split") or isinstance(value, Iterable))
+    ),
 )
 CV = SPLITTER | number(0, 1, "()") | one_of("prefit") | NONE
 DEFAULT_FOLDS = 5
 
 
-def splits_of(cv: Any, data: UserData, groups: Any, seed: int) -> list[tuple[Rows, Rows]]:
+def splits_of(cv: Any, data: UserData, groups: Any, seed: int) -> list[Split]:
     """(train, test) rows, without those of weight zero."""
-    present, classifies = data.present, data.classes is not None
-    if groups is not None and len(groups) != len(data.given):
+    if groups is not None and len(groups := np.asarray(groups)) != len(data.given):
         raise ValueError(f"groups has {len(groups)} values, but X has {len(data.given)} rows.")
-    if not (cv is None or isinstance(cv, Real) or hasattr(cv, "split")):
-        rows = np.arange(len(data.given))
-        listed = [tuple(rows[part][np.isin(rows[part], present)] for part in split) for split in cv]
-    elif isinstance(cv, Real) and not is_integer(cv) and groups is None:
-        examples = data.given.present()
-        rows_to_split = TrainingSet(data.schema, examples, examples, data.classes, None, seed)  # type: ignore[arg-type]
-        [held] = hold_out(rows_to_split, float(cv), 1)
-        listed = [(present[~held], present[held])]
+    present = data.present
+    if isinstance(cv, Iterable) and not hasattr(cv, "split"):
+        splits = [_listed_split(train, test, data, groups) for train, test in cv]
     else:
-        target, groups = data.given.target[present], None if groups is None else np.asarray(groups)[present]
-        if groups is not None and (cv is None or is_integer(cv)):
-            cv = (StratifiedGroupKFold if classifies else GroupKFold)(cv or DEFAULT_FOLDS)
-        elif isinstance(cv, Real) and not is_integer(cv):
-            cv = GroupShuffleSplit(1, test_size=cv, random_state=seed)
-        splitter = check_cv(cv, target, classifier=classifies)
-        splits = splitter.split(part_of(data.X, present), data.y[present], groups)
-        listed = [(present[train], present[test]) for train, test in splits]
-    if not (usable := [(train, test) for train, test in listed if len(train) and len(test)]):
+        drawn = _drawn_splits(cv, data, None if groups is None else groups[present], seed)
+        splits = [(present[train], present[test]) for train, test in drawn]
+    if not (usable := [(train, test) for train, test in splits if len(train) and len(test)]):
         raise ValueError("cv gives no split with rows of positive weight on both sides. Use another one.")
-    for train, test in usable:
-        if len(shared := np.intersect1d(train, test)):
-            raise ValueError(f"cv puts row {shared[0]} on both sides of a split. Keep the two sides apart.")
     return usable
+
+
+def _listed_split(train: Any, test: Any, data: UserData, groups: Any) -> Split:
+    rows = np.arange(len(data.given))
+    train, test = (rows[side][np.isin(rows[side], data.present)] for side in (train, test))
+    noun, units = ("row", rows) if groups is None else ("group", groups)
+    if len(shared := np.intersect1d(units[train], units[test])):
+        raise ValueError(f"cv puts {noun} {shared[0]} on both sides of a split. Keep the two sides apart.")
+    return train, test
+
+
+def _drawn_splits(cv: Any, data: UserData, groups: Any, seed: int) -> Iterable[tuple[Any, Any]]:
+    """Among the rows of positive weight."""
+    examples, classifies = data.given.present(), data.classes is not None
+    if isinstance(cv, Real) and not is_integer(cv):
+        if groups is None:
+            return [_hold_out(float(cv), examples.target * classifies, seed)]
+        cv = GroupShuffleSplit(1, test_size=cv, random_state=seed)
+    elif groups is not None and (cv is None or is_integer(cv)):
+        cv = (StratifiedGroupKFold if classifies else GroupKFold)(cv or DEFAULT_FOLDS)
+    splitter = check_cv(cv, examples.target, classifier=classifies)
+    return splitter.split(part_of(data.X, data.present), data.y[data.present], groups)
+
+
+def _hold_out(share: float, strata: NDArray[Any], seed: int) -> Split:
+    """Evenly spaced rows of a shuffle within strata. A class of one row is no obstacle."""
+    order = np.lexsort((uniforms(key_for(seed, "hold-out"), len(strata)), strata))
+    count = count_of_rows(share, len(order))
+    places = ((np.arange(count) + 0.5) * len(order) / count).astype(np.intp)
+    return np.sort(np.delete(order, places)), np.sort(order[places])
 
 
 def gathered(parts: Iterable[tuple[Rows, NDArray[np.float64]]], n_rows: int) -> NDArray[np.float64]:

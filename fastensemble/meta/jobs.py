@@ -1,6 +1,7 @@
 """Fitting many members, side by side where that pays, without using more threads than the ensemble has."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +10,6 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 from sklearn.utils.parallel import Parallel, delayed
-from tqdm.auto import tqdm
 
 from fastensemble.meta.learners import nested_parameters, outputs_of
 from fastensemble.meta.user_data import UserData, part_of
@@ -31,34 +31,38 @@ class Job:
     method: str = "predict"
 
 
-def run_jobs(jobs: Sequence[Job], data: UserData, n_jobs: int | None, verbose: int = 0) -> list[Any]:
+def run_jobs(jobs: Sequence[Job], data: UserData, n_jobs: int | None, progress: Any) -> list[Any]:
     """Workers are processes, because some learners keep one random generator for all their threads."""
     n_threads = thread_count(n_jobs)
     is_small = len(data.given) * (data.schema.n_columns if data.schema else 1) < SMALL_TABLE
     spread_themselves = all(_package(job.learner) == "fastensemble" for job in jobs)
     n_workers = 1 if spread_themselves or (n_jobs is None and is_small) else min(n_threads, len(jobs))
-    results = Parallel(n_workers, return_as="generator")(
-        delayed(run_job)(job, data, n_threads // n_workers) for job in jobs
-    )
-    return list(tqdm(results, total=len(jobs), unit="fit") if verbose else results)
+    tasks, results = (delayed(run_job)(job, data, n_threads // n_workers) for job in jobs), []
+    with progress(len(jobs), "fit") as bar:
+        for result in Parallel(n_workers, return_as="generator")(tasks):
+            results.append(result)
+            bar.update()
+    return results
 
 
 def run_job(job: Job, data: UserData, n_threads: int) -> Any:
     X, target = part_of(data.X, job.rows, job.columns), data.given.target
+    member, parameters = clone(job.learner), job.parameters
+    if data.classes is not None and np.ptp(target[job.rows]) == 0 and np.ptp(target[data.present]) > 0:
+        member, parameters = DummyClassifier(), {}  # most learners refuse a single class
     try:
-        if data.classes is not None and np.ptp(target[job.rows]) == 0 and np.ptp(target[data.present]) > 0:
-            member = DummyClassifier().fit(X, data.y[job.rows])  # most learners refuse a single class
-        else:
-            member = _fit_within(clone(job.learner), X, data.y[job.rows], job.parameters, n_threads)
-        if job.test_rows is None:
-            return member
-        return outputs_of(member, part_of(data.X, job.test_rows, job.columns), job.method, data.classes)
+        with _limited_to(n_threads, member):
+            member.fit(X, data.y[job.rows], **parameters)
+            if job.test_rows is None:
+                return member
+            return outputs_of(member, part_of(data.X, job.test_rows, job.columns), job.method, data.classes)
     except Exception as error:
         error.add_note(f"Raised by {job.name}, a {type(job.learner).__name__}.")
         raise
 
 
-def _fit_within(learner: Any, X: Any, y: NDArray[Any], parameters: dict[str, Any], n_threads: int) -> Any:
+@contextmanager
+def _limited_to(n_threads: int, learner: Any) -> Iterator[None]:
     """joblib limits OpenMP and BLAS in its workers, but many learners count the cores for themselves."""
     everything, own = learner.get_params(), {}
     for path, value in nested_parameters(learner, "n_jobs").items():
@@ -66,11 +70,11 @@ def _fit_within(learner: Any, X: Any, y: NDArray[Any], parameters: dict[str, Any
         is_serial = value is None and _package(holder) == "sklearn"
         if not is_serial and thread_count(value) > n_threads:
             own[path] = value
-    if not own:
-        learner.fit(X, y, **parameters)
-        return learner
-    learner.set_params(**dict.fromkeys(own, n_threads)).fit(X, y, **parameters)
-    return learner.set_params(**own)
+    if own:
+        learner.set_params(**dict.fromkeys(own, n_threads))
+    yield
+    if own:
+        learner.set_params(**own)
 
 
 def _package(learner: Any) -> str:

@@ -15,7 +15,7 @@ from fastensemble.parameters import Accepted
 from fastensemble.randomness import key_for
 
 LEARNER = Accepted(
-    "an estimator with `fit` and `predict`",
+    "an estimator",
     lambda value: not isinstance(value, type) and hasattr(value, "fit") and hasattr(value, "get_params"),
 )
 
@@ -39,7 +39,8 @@ def required_weight_keyword(learner: Any, reason: str) -> str:
     """Also trusts a learner that passes any argument on, as a grid search does."""
     if keyword := weight_keyword(learner):
         return keyword
-    if inspect.getfullargspec(learner.fit).varkw and not isinstance(learner, Pipeline):
+    kinds = [each.kind for each in inspect.signature(learner.fit).parameters.values()]
+    if inspect.Parameter.VAR_KEYWORD in kinds and not isinstance(learner, Pipeline):
         return "sample_weight"
     raise ValueError(
         f"{reason}, but {type(learner).__name__} does not take sample_weight. Use a learner that does."

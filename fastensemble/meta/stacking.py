@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.model_selection import TimeSeriesSplit
+from sklearn.utils import check_array
 from sklearn.utils.metaestimators import available_if
 
 from fastensemble.base import Fitted
 from fastensemble.meta.committee import COMMITTEE_PARAMETERS, MEMBERS_PARAMETER, Committee
 from fastensemble.meta.folds import HeldOut
 from fastensemble.meta.jobs import Job, run_job
-from fastensemble.meta.learners import LEARNER, outputs_of, routes_metadata
+from fastensemble.meta.learners import LEARNER, nested_parameters, outputs_of, routes_metadata
 from fastensemble.meta.passthrough import distinct_names, in_front_of
 from fastensemble.meta.user_data import UserData, part_of, rows_of_parameters
 from fastensemble.parameters import BOOLEAN, NONE, one_of, parameter
@@ -107,6 +108,8 @@ class Stacking(Committee):
         self._check_kind(self._final_learner(), "The final_estimator")
         names, methods = list(self._active()), [self._method_for(*pair) for pair in self._active().items()]
         data = UserData.read(X, y, sample_weight, is_classifier(self))
+        if self.passthrough and self.final_estimator is None:
+            _require_plain_numbers(data.X)
         arguments, bagged = self._fit_arguments(data, groups, fit_params), self._bagged_names(methods, groups)
         members, held_out = self._fit_members(data, groups, arguments, methods, bagged)
         assert held_out is not None
@@ -214,10 +217,18 @@ class StackingClassifier(ClassifierMixin, Stacking):
         return LogisticRegression()
 
     def _method_for(self, name: str, learner: Any) -> str:
-        for method in _METHODS if self.stack_method == "auto" else [self.stack_method]:
-            if hasattr(learner, method):
-                return method
-        raise ValueError(f"The member {name!r} has no method {method}. Choose another stack_method.")
+        wanted = _METHODS if self.stack_method == "auto" else (self.stack_method,)
+        method = next((method for method in wanted if hasattr(learner, method)), None)
+        if method is None:
+            raise ValueError(f"The member {name!r} has no {wanted[-1]}. Choose another stack_method.")
+        if (
+            method == "decision_function"
+            and "ovo" in nested_parameters(learner, "decision_function_shape").values()
+        ):
+            raise ValueError(
+                f"The member {name!r} scores pairs of classes. Set its decision_function_shape='ovr'."
+            )
+        return method
 
 
 @dataclass(repr=False, eq=False)
@@ -233,9 +244,20 @@ class StackingRegressor(RegressorMixin, Stacking):
         return RidgeCV()
 
 
+def _require_plain_numbers(X: Any) -> None:
+    try:
+        check_array(X, accept_sparse=True, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            "passthrough=True gives X to the default final_estimator, which takes only finite numbers. Set "
+            f"final_estimator to one that takes X as it is, such as a forest. ({error})"
+        ) from None
+
+
 def _without_units(default_final: Any, arguments: dict[str, Any], data: UserData) -> dict[str, Any]:
     """A fixed penalty would swamp tiny weights or a tiny target, and drown in rounding beside a huge one."""
-    if data.classes is None and (variance := data.given.target[data.present].var()) > 0:
+    examples = data.given.present()
+    if data.classes is None and (variance := np.cov(examples.target, aweights=examples.weights, ddof=0)) > 0:
         default_final.alphas = np.multiply(
             default_final.alphas, variance / np.clip(variance, 1, WIDEST_RATIO)
         )

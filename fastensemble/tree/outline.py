@@ -133,7 +133,9 @@ class Outline:
             return (present, missing) if missing_side else (missing, present), None, [codes, codes]
         gaps = np.diff(edges[max(threshold - 2, 0) : threshold + 1])
         edge = float(edges[threshold - 1])
-        limit = self._quantity(column, edge, THRESHOLD_ERROR * (gaps.min() if len(gaps) else abs(edge) / 1e4))
+        limit = self._quantity(
+            column, edge, THRESHOLD_ERROR * gaps.min() if len(gaps) else 4 * abs(np.spacing(edge))
+        )
         return (f"{name} <= {limit}", f"{name} > {limit}"), missing_side, [codes, codes]
 
     def _among(self, column: int, codes: NDArray[np.intp]) -> str:

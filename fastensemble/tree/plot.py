@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastensemble.drawing import PLAIN_TEXT, axes_for, pyplot
+from fastensemble.drawing import PLAIN_TEXT, pyplot
 from fastensemble.tree.outline import Node, Outline
 
-LINE_LETTERS = 22
+LINE_LETTERS = 20
 FONT_SIZE = 9
 LEAF_INCHES, LEVEL_INCHES, MOST_INCHES = 1.6, 1.25, 40
 
@@ -33,8 +33,13 @@ def plot_tree(
     across, n_levels = _positions(nodes), 1 + max(node.depth for node in nodes.values())
     n_ends = sum(node.conditions is None for node in nodes.values())
     wanted = np.array([LEAF_INCHES * n_ends, LEVEL_INCHES * n_levels])
-    ax = axes_for(ax, np.minimum(wanted, MOST_INCHES))
-    size = FONT_SIZE * min(1, *(ax.figure.get_size_inches() * ax.get_position().size / wanted / 0.77))
+    if ax is None:
+        ax = (
+            pyplot()
+            .figure(figsize=tuple(np.minimum(wanted, MOST_INCHES)), layout="none")
+            .add_axes((0, 0, 1, 1))
+        )
+    size = FONT_SIZE * min(1, *(ax.figure.get_size_inches() * ax.get_position().size / wanted))
     colours = _colours(nodes, bool(outline.classes))
     for node in nodes.values():
         x, y = across[node.number], node.depth

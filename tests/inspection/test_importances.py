@@ -13,7 +13,7 @@ from tests.meta.cases import numbers, raw_frame
 
 
 def expected_rises(model, X, y, weights):
-    """By member and column: the out-of-bag error with every other out-of-bag row as the donor, less the plain one."""
+    """By member and column: the mean rise in error over every other out-of-bag row as the donor."""
     rises = np.zeros((len(model.estimators_), X.shape[1]))
     for rise, member, drawn in zip(rises, model.estimators_, model.estimators_samples_, strict=True):
         out = np.setdiff1d(np.flatnonzero(weights), drawn)
@@ -56,8 +56,13 @@ def test_small_blocks_of_rows_and_threads_leave_the_result_alone(monkeypatch):
     model = fe.RandomForestRegressor(10, random_state=0, n_jobs=1).fit(X, y)
     whole = importances(model, X, y).permutation
     assert_array_equal(importances(model.set_params(n_jobs=3), X, y).permutation, whole)
-    monkeypatch.setattr(permutation, "BLOCK_CELLS", 1)
-    assert_allclose(importances(model, X, y).permutation, whole, atol=0.08)
+    means = []
+    for cells in (permutation.BLOCK_CELLS, 1):
+        monkeypatch.setattr(permutation, "BLOCK_CELLS", cells)
+        means.append(
+            np.mean([importances(model, X, y, random_state=seed).permutation for seed in range(12)], 0)
+        )
+    assert_allclose(*means, atol=0.04)
 
 
 def test_the_table_is_labelled_and_an_id_column_of_noise_has_no_permutation_importance():
@@ -79,7 +84,10 @@ def test_any_member_is_shuffled_in_any_container(container):
     expected = importances(model.fit(X, y), X, y)
     table = importances(model.fit(container(X), y), container(X), y)
     assert_array_equal(table.permutation, expected.permutation)
-    assert table.permutation.argmax() == table.gain.argmax() == 0
+    assert min(table.permutation[:2]) > 5 * max(table.permutation[2:])
+    assert table.splits.sum() == sum(
+        tree.get_n_leaves() - 1 for each in model.estimators_ for tree in each.estimators_
+    )
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,14 @@ def test_samme_r_follows_the_published_algorithm(learner, n_classes):
     assert_allclose(model.predict_proba(NEW), odds / odds.sum(axis=1, keepdims=True))
 
 
+def test_samme_r_follows_it_also_where_a_class_of_one_row_gets_probabilities_of_zero():
+    (X, y), stump = numbers(2), fe.DecisionTreeClassifier(max_depth=1, min_samples_leaf=60)
+    y[0] = 2
+    votes, _ = samme_r(lambda *rows: clone(stump).fit(*rows), X, y, NEW, 4, 0.1)
+    model = fe.AdaBoostClassifier(stump, n_estimators=4, learning_rate=0.1).fit(X, y)
+    assert_allclose(model.decision_function(NEW), votes)
+
+
 @pytest.mark.parametrize("loss", ["linear", "square", "exponential"])
 @pytest.mark.parametrize("learner", [None, tree.DecisionTreeRegressor(max_depth=3)])
 def test_r2_follows_the_published_algorithm(learner, loss):

@@ -62,7 +62,7 @@ def test_named_members_and_the_splitter_get_what_they_ask_for(kind):
     assert_array_equal(members.asks.note_, y[120:])
     assert (members.declines.weights_, members.declines.note_) == (None, None)
     with pytest.raises(UnsetMetadataPassedError):
-        kind([("silent", Ridge())]).fit(X, y, WEIGHTS)
+        kind([("asks", asks), ("silent", SpyRegressor())]).fit(X, y, note=y)
 
 
 def test_metadata_without_routing_is_an_error():

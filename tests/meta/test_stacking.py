@@ -81,8 +81,9 @@ def test_early_folds_of_a_time_series_may_lack_classes(member):
     X, y = numbers(3)
     y[:60], y[60:120] = 1, y[60:120] % 2
     model = fe.StackingClassifier([("a", member)], SpyClassifier(), cv=TimeSeriesSplit(3)).fit(X, y)
-    likeliest = model.final_estimator_.X_.argmax(axis=1)
-    assert [set(part) for part in np.split(likeliest, 3)][:2] == [{1}, {0, 1}]
+    first, second, _ = np.split(model.final_estimator_.X_, 3)
+    assert (first == [0, 1, 0]).all()
+    assert (second[:, 2] < second[:, :2].min(axis=1)).all()
 
 
 @pytest.mark.parametrize("cv", [None, 3, 0.3, GroupKFold(4)])
@@ -157,3 +158,26 @@ def test_passthrough_keeps_a_raw_frame_raw(library):
     names = ["stackingregressor_tree_", "stackingregressor_tree", *frame.columns]
     assert model.final_estimator_.final_estimator_.feature_names_in_.tolist() == names
     assert model.score(library(frame), y) > 0.7
+
+
+def test_passing_text_through_to_the_default_final_estimator_says_what_to_do():
+    with pytest.raises(ValueError, match="Set final_estimator"):
+        fe.StackingRegressor([("tree", fe.DecisionTreeRegressor())], passthrough=True).fit(*raw_frame())
+
+
+def test_listed_splits_must_respect_the_groups():
+    model = fe.StackingRegressor(REGRESSORS, cv=[(np.arange(100), np.arange(100, 240))])
+    with pytest.raises(ValueError, match="group 3 on both sides"):
+        model.fit(*numbers(), groups=np.arange(240) // 30)
+
+
+def test_scores_for_pairs_of_classes_are_not_taken_for_scores_of_classes():
+    with pytest.raises(ValueError, match="'ovr'"):
+        fe.StackingClassifier([("svm", SVC(decision_function_shape="ovo"))]).fit(*numbers(3))
+
+
+def test_a_hold_out_takes_the_same_share_of_each_class_even_with_a_class_of_one_row():
+    X, y = numbers(2)
+    y[:100], y[100:], y[-1] = 0, 1, 2
+    model = fe.StackingClassifier([("a", GaussianNB())], SpyClassifier(), cv=0.2, random_state=0).fit(X, y)
+    assert np.bincount(model.final_estimator_.y_).tolist() == [20, 28]

@@ -1,4 +1,4 @@
-"""AdaBoost as published. `learn(X, y, weights)` returns a fitted learner, and classes are 0, 1, 2 and so on."""
+"""AdaBoost as published. `learn(X, y, weights)` returns a fitted learner; classes count from 0."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ TINY = np.finfo(float).eps
 
 
 def samme_r(learn, X, y, new, n_rounds, rate):
-    """Zhu, Zou, Rosset and Hastie's algorithm. Returns the mean of the h_k on `new`, and the weighted errors."""
+    """Zhu, Zou, Rosset and Hastie's algorithm. Returns the mean of the h_k on `new`, and the errors."""
     n_classes, weights, votes, errors = y.max() + 1, np.full(len(y), 1 / len(y)), [], []
     coded = np.where(y[:, None] == np.arange(n_classes), 1, -1 / (n_classes - 1))
     for _ in range(n_rounds):

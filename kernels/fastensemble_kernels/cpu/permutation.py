@@ -37,7 +37,7 @@ def _loss(trial: Trial, nodes: NDArray[np.int64], word: int, row: int, column: i
         source = donor if trial.column[feature] == column else row
         word = nodes[next_node(word, trial.bins[source * trial.n_used + feature])]
     miss = trial.answers[~(word >> CHILD_SHIFT)] - trial.target[row]
-    return trial.weights[row] * (float(miss != 0) if trial.counts_mistakes else miss * miss)
+    return trial.weights[row] * (1.0 * (miss != 0) if trial.counts_mistakes else miss * miss)
 
 
 @kernel
