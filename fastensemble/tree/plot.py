@@ -11,7 +11,7 @@ from fastensemble.tree.outline import Node, Outline
 
 LINE_LETTERS = 20
 FONT_SIZE = 9
-LEAF_INCHES, LEVEL_INCHES, MOST_INCHES = 1.6, 1.25, 40
+LEAF_INCHES, LINE_INCHES, BRANCH_INCHES, MOST_INCHES = 1.6, 0.16, 0.6, 40
 
 
 def plot_tree(
@@ -32,7 +32,9 @@ def plot_tree(
     nodes = {node.number: node for node in outline}
     across, n_levels = _positions(nodes), 1 + max(node.depth for node in nodes.values())
     n_ends = sum(node.conditions is None for node in nodes.values())
-    wanted = np.array([LEAF_INCHES * n_ends, LEVEL_INCHES * n_levels])
+    labels = {number: _label(outline, node) for number, node in nodes.items()}
+    n_lines = 1 + max(label.count("\n") for label in labels.values())
+    wanted = np.array([LEAF_INCHES * n_ends, (BRANCH_INCHES + LINE_INCHES * n_lines) * n_levels])
     if ax is None:
         ax = (
             pyplot()
@@ -44,7 +46,7 @@ def plot_tree(
     for node in nodes.values():
         x, y = across[node.number], node.depth
         box = {"boxstyle": "round,pad=0.4", "facecolor": colours[node.number], "edgecolor": "0.4"}
-        ax.text(x, y, _label(outline, node), ha="center", va="center", size=size, bbox=box, **PLAIN_TEXT)
+        ax.text(x, y, labels[node.number], ha="center", va="center", size=size, bbox=box, **PLAIN_TEXT)
         if node.depth:
             start = across[node.parent]
             answer = ("yes", "no")[node.side] + ", missing" * (nodes[node.parent].missing_side == node.side)
@@ -59,7 +61,7 @@ def plot_tree(
                 color="0.3",
                 bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
             )
-    ax.set(xlim=(-0.5, n_ends - 0.5), ylim=(n_levels - 0.6, -0.4))
+    ax.set(xlim=(-0.5, n_ends - 0.5), ylim=(n_levels - 0.5, -0.5))
     ax.set_axis_off()
     return ax
 
