@@ -13,6 +13,7 @@ from fastensemble.boosting.fitting import Fitting
 from fastensemble.boosting.plan import Plan, plan_for
 from fastensemble.data.targets import encode_labels, read_numbers, read_weights
 from fastensemble.data.training import Examples, TrainingSet
+from fastensemble.explain.methods import BoostedTrees
 from fastensemble.losses import Loss
 from fastensemble.parameters import AUTO, BOOLEAN, FRACTION, MAX_FEATURES, NONE, integer, number, parameter
 
@@ -61,7 +62,7 @@ BOOSTING_PARAMETERS = f"""\
 
 
 @dataclass(repr=False, eq=False)
-class GradientBoosting(TreeEstimator):
+class GradientBoosting(BoostedTrees, TreeEstimator):
     n_estimators: int | str = parameter("auto", integer(1) | AUTO)
     learning_rate: float | str = parameter("auto", number(0, ends="()") | AUTO)
     max_leaf_nodes: int | str | None = parameter("auto", integer(2) | NONE | AUTO)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
+from fastensemble.explain.methods import Explainable
 from fastensemble.forest.grove import Grove
 from fastensemble.forest.members import one_tree, outputs_by_tree
 from fastensemble.meta.base import META_PARAMETERS, MetaEstimator
@@ -45,7 +46,7 @@ _TREE_SETTINGS = ("categorical_features", "device")
 
 
 @dataclass(repr=False, eq=False)
-class Copies(MetaEstimator):
+class Copies(Explainable, MetaEstimator):
     estimator: Any = parameter(None, LEARNER | NONE, positional=True)
     base_estimator: Any = parameter(None, LEARNER | NONE)
     categorical_features: Any = parameter("from_dtype", CHECKED_LATER)

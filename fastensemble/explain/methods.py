@@ -1,0 +1,57 @@
+"""The estimators' methods for reading and exporting a fitted model. Their workers are imported on use."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Explainable:
+    def shap_values(self, X: Any) -> NDArray[np.float64]:
+        """Each column's exact path-dependent Shapley value for each row, and then the base value.
+
+        The shape is (rows, columns + 1), or (rows, classes, columns + 1), with the columns in the order of
+        training. The last axis adds up to `decision_function` if there is one, and otherwise to
+        `predict_proba` or `predict`; with a log link, to the logarithm of `predict`.
+        """
+        from fastensemble.explain.additive import additive_form
+        from fastensemble.explain.shapley import shapley_values
+
+        form = additive_form(self, "shap_values")
+        values = shapley_values(form.model, form.read(X), form.n_threads)
+        return values if form.has_output_axis else values[:, 0]
+
+    def trees_table(self) -> dict[str, NDArray[Any]]:
+        """One row for each node of each tree, as a dict of columns that `pandas.DataFrame` takes."""
+        from fastensemble.explain.additive import trees_of
+        from fastensemble.explain.nodes import node_table
+
+        return node_table(trees_of(self, "trees_table"), getattr(self, "classes_", None))
+
+    def to_onnx(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """Return the model as an `onnx.ModelProto`, and write it to `path` if one is given.
+
+        `fastensemble.export.onnx_inputs` turns a table into the graph's inputs.
+        """
+        from fastensemble.export.graph import to_onnx
+
+        return to_onnx(self, path)
+
+
+class BoostedTrees:
+    @property
+    def estimators_(self: Any) -> Sequence[Any]:
+        """The trees as regressors, in the shape (rounds, trees in a round). Each is made when it is read.
+
+        The raw scores are `baseline_` plus their predictions, which include the learning rate.
+        """
+        from fastensemble.explain.views import boosted_trees
+
+        return boosted_trees(self._model(), self.n_trees_per_iteration_, self.n_jobs)
+
+    @property
+    def baseline_(self: Any) -> NDArray[np.float64]:
+        """The raw scores before the first tree."""
+        return self._model().baseline.copy()

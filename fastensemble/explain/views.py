@@ -1,0 +1,48 @@
+"""An ensemble's trees as estimators, made only when they are read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.forest.members import one_tree
+from fastensemble.model.ensemble import TreeEnsemble
+from fastensemble.tree.estimators import DecisionTreeRegressor
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TreeViews(Sequence[Any]):
+    """Indexed like an array of trees. `make` gives the tree for each of `numbers`."""
+
+    numbers: NDArray[np.intp]
+    make: Callable[[int], Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.numbers.shape
+
+    def ravel(self) -> Self:
+        return replace(self, numbers=self.numbers.ravel())
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = self.numbers[index]
+        return replace(self, numbers=chosen) if chosen.ndim else self.make(int(chosen))
+
+    def __repr__(self) -> str:
+        return f"<trees of shape {self.shape}>"
+
+
+def boosted_trees(model: TreeEnsemble, trees_per_round: int, n_jobs: int | None) -> TreeViews:
+    def make(number: int) -> DecisionTreeRegressor:
+        tree = one_tree(model, number).trees
+        alone = replace(tree, output=np.zeros(1, np.int32))
+        return DecisionTreeRegressor(n_jobs=n_jobs)._holding(
+            replace(model, trees=alone, baseline=np.zeros(1)), None
+        )
+
+    return TreeViews(np.arange(len(model.trees)).reshape(-1, trees_per_round), make)

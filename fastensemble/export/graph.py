@@ -1,0 +1,187 @@
+"""A fitted model as an ONNX graph: columns, then features, trees and the link, all in float64."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.data.column import TEXT, TIME_KINDS
+from fastensemble.explain.additive import Additive, additive_form
+from fastensemble.explain.nodes import Splits, bins_by_code, splits_of
+from fastensemble.export.builder import Builder
+from fastensemble.export.inputs import (
+    MATRIX_INPUT,
+    NANOSECONDS,
+    NO_TIME,
+    ColumnInput,
+    column_inputs,
+    takes_matrix,
+)
+from fastensemble.model.ensemble import TreeEnsemble
+from fastensemble.model.trees import Trees
+from fastensemble_kernels.cpu.links import DOUBLE_LOGISTIC, EXP, IDENTITY, LOGISTIC, SOFTMAX
+from fastensemble_kernels.layout import LEAF
+
+BRANCH_LEQ = 0
+# Protocol buffers end at 2 GiB. A split and its leaf take less than this, apart from the leaf's values.
+MOST_BYTES, SPLIT_BYTES = 2**31, 44
+
+
+def to_onnx(estimator: Any, path: str | os.PathLike[str] | None) -> Any:
+    form = additive_form(estimator, "to_onnx")
+    model, graph = form.at_unit_temperature(), Builder(form.name)
+    if (size := len(model.trees.feature) // 2 * SPLIT_BYTES + model.trees.values.nbytes) >= MOST_BYTES:
+        raise ValueError(
+            f"This {form.name} would take about {size / 2**30:.1f} GiB, but an ONNX file holds at most 2. "
+            "Fit fewer trees, or raise min_samples_leaf."
+        )
+    matrix, places = _add_features(graph, model)
+    _add_outputs(graph, form, _add_trees(graph, model, matrix, places))
+    if path is not None:
+        target = Path(path).resolve()
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            draft = Path(folder, target.name)
+            draft.write_bytes(graph.model.SerializeToString())
+            draft.replace(target)
+    return graph.model
+
+
+def _add_features(graph: Builder, model: TreeEnsemble) -> tuple[str, NDArray[np.int64]]:
+    """The matrix that the trees read, and by feature, its column there."""
+    schema, features = model.schema, model.features
+    if takes_matrix(schema):
+        return graph.input(MATRIX_INPUT, np.float64, [schema.n_columns], "NaN is missing."), features.column
+    inputs = {column.position: column for column in column_inputs(model)}
+    for column in inputs.values():
+        graph.input(column.name, column.dtype, [], column.description)
+    binner, places = model.predictor.binner, np.zeros(len(features), np.int64)
+    vectors: list[str] = []
+    for position in np.unique(binner.column).tolist():
+        value, own = _add_column(graph, inputs[position]), binner.chosen[binner.column == position]
+        if inputs[position].levels is None:
+            places[own] = len(vectors)
+            vectors.append(value)
+        else:
+            places[own] = len(vectors) + np.arange(len(own))
+            vectors += [graph.op("Gather", bins_by_code(schema, features, each), value) for each in own]
+    if not vectors:  # trees without splits still need to know the number of rows
+        vectors = [graph.op("Expand", 0.0, graph.op("Shape", graph.graph.input[0].name))]
+    return graph.op("Concat", *(graph.op("Unsqueeze", vector, [1]) for vector in vectors), axis=1), places
+
+
+def _add_column(graph: Builder, column: ColumnInput) -> str:
+    """Its numbers from their origin, or the codes of its levels."""
+    value = _add_seconds(graph, column) if column.kind in TIME_KINDS else column.name
+    if column.levels is None:
+        return value
+    keys: dict[str, Any] = (
+        {"keys_strings": list(column.levels)}
+        if column.kind == TEXT
+        else {"keys_tensor": np.asarray(column.levels, np.float64)}
+    )
+    codes = np.arange(1, len(column.levels) + 1, dtype=np.int64)
+    return graph.ml_op(
+        "LabelEncoder", value, {}, values_tensor=codes, default_tensor=np.zeros(1, np.int64), **keys
+    )
+
+
+def _add_seconds(graph: Builder, column: ColumnInput) -> str:
+    """Whole seconds from the origin plus a fraction, so that it rounds as in `predict`."""
+    toward_zero = graph.op("Div", column.name, NANOSECONDS)
+    rest = graph.op("Sub", column.name, graph.op("Mul", toward_zero, NANOSECONDS))
+    borrowed = graph.cast(graph.op("Less", rest, 0), np.int64)
+    whole = graph.cast(graph.op("Sub", toward_zero, borrowed), np.float64)
+    ticks = graph.cast(graph.op("Add", rest, graph.op("Mul", borrowed, NANOSECONDS)), np.float64)
+    seconds = graph.op(
+        "Add", graph.op("Sub", whole, float(column.origin)), graph.op("Div", ticks, float(NANOSECONDS))
+    )
+    return graph.op("Where", graph.op("Equal", column.name, NO_TIME), np.nan, seconds)
+
+
+def _add_trees(graph: Builder, model: TreeEnsemble, matrix: str, places: NDArray[np.int64]) -> str:
+    """The raw scores, as (rows, outputs)."""
+    trees, splits = model.trees, splits_of(model)
+    splits = splits._replace(feature=places[splits.feature])
+    if trees.values.shape[1] == 1:
+        sums = _add_ensemble(
+            graph, matrix, trees, splits, range(len(trees)), trees.values[:, 0], len(model.baseline)
+        )
+        total = graph.op("Add", sums, model.baseline)
+    else:
+        # An ONNX leaf holds one number, so each tree gives the row of its leaf's values. Adding those in the
+        # order of `predict` also breaks ties between classes in the same way.
+        values, rows = graph.op("Identity", trees.values), np.arange(len(trees.values), dtype=np.float64)
+        total = graph.op("Identity", model.baseline)
+        for tree in range(len(trees)):
+            row = _add_ensemble(graph, matrix, trees, splits, range(tree, tree + 1), rows, 1)
+            total = graph.op("Add", total, graph.op("GatherND", values, graph.cast(row, np.int64)))
+    return graph.op("Div", total, float(len(trees))) if model.averages else total
+
+
+def _add_ensemble(
+    graph: Builder,
+    matrix: str,
+    trees: Trees,
+    splits: Splits,
+    chosen: range,
+    weights: NDArray[np.float64],
+    n_targets: int,
+) -> str:
+    """One TreeEnsemble operator. `weights` are by row of the trees' values."""
+    starts = trees.start[chosen.start : chosen.stop + 1]
+    first, sizes, roots = starts[0], np.diff(starts), starts[:-1] - starts[0]
+    own = Splits._make(field[slice(*splits.node.searchsorted(starts[[0, -1]]))] for field in splits)
+    is_leaf = trees.feature[first : starts[-1]] == LEAF
+    # A lone leaf is written as a split whose branches both lead to it.
+    is_branch = ~is_leaf
+    is_branch[roots] = True
+    branch_id, leaf_id = np.cumsum(is_branch) - 1, np.cumsum(is_leaf) - 1
+
+    def by_branch(by_split: NDArray[Any], for_lone_leaves: Any) -> NDArray[Any]:
+        values = np.zeros(len(is_leaf), by_split.dtype) + for_lone_leaves
+        values[own.node - first] = by_split
+        return values[is_branch]
+
+    integers = {
+        "tree_roots": branch_id[roots],
+        "nodes_featureids": by_branch(own.feature, 0),
+        "nodes_missing_value_tracks_true": by_branch(own.missing_is_yes, 0),
+        "leaf_targetids": np.repeat(trees.output[chosen.start : chosen.stop], sizes)[is_leaf],
+    }
+    for answer, children in (("true", own.yes), ("false", own.no)):
+        child = by_branch(children - first, np.arange(len(is_leaf)))
+        integers[f"nodes_{answer}leafs"] = is_leaf[child]
+        integers[f"nodes_{answer}nodeids"] = np.where(is_leaf[child], leaf_id[child], branch_id[child])
+    return graph.ml_op(
+        "TreeEnsemble",
+        matrix,
+        integers,
+        n_targets=n_targets,
+        nodes_modes=np.full(is_branch.sum(), BRANCH_LEQ, np.uint8),
+        nodes_splits=by_branch(own.limit, 0.0),
+        leaf_weights=weights[trees.child[first : starts[-1]][is_leaf]],
+    )
+
+
+def _add_outputs(graph: Builder, form: Additive, scores: str) -> None:
+    links = {
+        IDENTITY: lambda: scores,
+        EXP: lambda: graph.op("Exp", scores),
+        SOFTMAX: lambda: graph.op("Softmax", scores, axis=1),
+        # One minus a sigmoid would lose the digits of a small probability.
+        LOGISTIC: lambda: graph.op("Softmax", graph.op("Mul", scores, [0.0, 1.0]), axis=1),
+        DOUBLE_LOGISTIC: lambda: graph.op("Softmax", graph.op("Mul", scores, [0.0, 2.0]), axis=1),
+    }
+    linked = links[form.link]()
+    if form.classes is None:
+        graph.output("prediction", graph.op("Squeeze", linked, [1]), np.float64, [])
+        return
+    labels = np.array(form.classes.tolist()) if form.classes.dtype == object else form.classes
+    if labels.dtype.kind not in "biuf":
+        labels = np.array(list(map(str, form.classes)), object)
+    likeliest = graph.op("ArgMax", linked, axis=1, keepdims=0)
+    graph.output("label", graph.op("Gather", labels, likeliest), labels.dtype, [])
+    graph.output("probabilities", linked, np.float64, [len(labels)])
