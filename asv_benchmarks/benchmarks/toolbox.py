@@ -7,6 +7,7 @@ import fastensemble as fe
 from fastensemble import inspection
 
 from . import datasets
+from .cases import FEWEST_ROWS, SCALE
 from .measuring import Fitting
 
 N_COLUMNS = 28
@@ -26,7 +27,7 @@ MODELS = {  # name: (estimator, rows)
 def seeded_case(name):
     """The model and its rows, with the kernels that they need loaded."""
     (model, n_rows), rng = MODELS[name], np.random.default_rng(0)
-    X, signals = datasets.dense_table(rng, n_rows, N_COLUMNS)
+    X, signals = datasets.dense_table(rng, max(int(n_rows * SCALE), FEWEST_ROWS), N_COLUMNS)
     y = (datasets.two_classes if is_classifier(model) else datasets.real_numbers)(rng, signals)
     model = clone(model).set_params(random_state=0)
     model.fit(X[:500], y[:500]).predict(X[:500])

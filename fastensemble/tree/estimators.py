@@ -10,6 +10,7 @@ from scipy.special import kl_div
 from sklearn.base import clone
 from sklearn.utils import Bunch
 
+from fastensemble.data.categories import FEW_LEVELS
 from fastensemble.forest.grove import Grove, tree_order
 from fastensemble.forest.pruning import parents_of, split_prices
 from fastensemble.forest.rules import (
@@ -110,7 +111,11 @@ class DecisionTree(TreeRules):
 
     def _grow(self, X: Any, y: Any, sample_weight: Any) -> tuple[Grove, TreeEnsemble]:
         data = self._read_rows(X, y, sample_weight)
-        grove = Grove(self, data, in_sample=True)
+        # Ranking many levels by their own rows' targets would make a column of ids look perfect.
+        codes = map(data.examples.table.column, data.schema.level_counts)
+        grove = Grove(
+            self, data, in_sample=all(len(np.unique(each[each > 0])) <= FEW_LEVELS for each in codes)
+        )
         return grove, grove.model(grove.grow([tree_order(data.seed, 0)], data.examples.weights))
 
     def _holding(self, model: TreeEnsemble, classes: NDArray[Any] | None) -> Self:

@@ -175,3 +175,13 @@ def test_our_trees_bin_the_table_once(model, monkeypatch):
     monkeypatch.setattr(cpu, "bin_tables", lambda *arguments: calls.append(1) or bin_tables(*arguments))
     assert len(clone(model).set_params(random_state=0).fit(*numbers(2)).estimators_) > 1
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("estimator_weights_", np.ones(9)), ("_votes", None), ("classes_", np.arange(5))]
+)
+def test_attributes_that_disagree_with_the_packed_trees_are_not_stored(name, value, tmp_path):
+    model = fe.AdaBoostClassifier(n_estimators=3).fit(*numbers(2))
+    setattr(model, name, value)
+    with pytest.raises(ValueError, match=r"estimator_weights_|votes|outputs"):
+        model.save(tmp_path / "model")

@@ -1,7 +1,9 @@
 """What every estimator promises, for those beyond boosting and random forests."""
 
+import multiprocessing
 import pickle
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,6 +18,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 
 import fastensemble as fe
+from tests.behaviour.test_processes import ctrl_c_after, fit_and_predict, on_linux
 from tests.meta.cases import numbers, output, raw_frame
 
 CLASSIFYING = [("tree", fe.DecisionTreeClassifier(max_depth=4)), ("forest", fe.RandomForestClassifier(8))]
@@ -157,10 +160,10 @@ def test_a_row_of_weight_zero_is_absent_and_weights_are_relative(model):
     assert not np.allclose(output(model.fit(frame, y, is_present * 1.0), frame), expected)
 
 
-@each(CLASSIFIERS[:4] + REGRESSORS[:3])
+@each(CLASSIFIERS[:5] + REGRESSORS[:4])
 def test_one_huge_weight_does_not_drown_the_other_rows(model):
     (X, y), (new, y_new) = numbers_for(model, n_rows=1500), numbers_for(model, n_rows=2000, seed=1)
-    if isinstance(model, fe.AdaBoostClassifier):
+    if isinstance(model, fe.AdaBoostClassifier | fe.AdaBoostRegressor):
         model.set_params(n_estimators=50)
     plain = model.fit(X, y).score(new, y_new)
     assert model.fit(X, y, np.where(np.arange(1500) == 0, 1e6, 1)).score(new, y_new) > plain - 0.05
@@ -253,3 +256,49 @@ def test_only_verbose_shows_a_progress_bar(model, capsys):
     assert "%" not in capsys.readouterr().err
     model.set_params(verbose=1).fit(*numbers_for(model))
     assert "100%" in capsys.readouterr().err
+
+
+@each(CLASSIFIERS[:4])
+def test_a_rare_flag_gets_a_probability_near_one_half(model):
+    X, y = np.zeros((20_000, 1)), np.zeros(20_000, int)
+    X[::500], y[::1000] = 1, 1
+    assert model.fit(X, y).predict_proba([[1]])[0, 1] == pytest.approx(0.5, abs=0.1)
+
+
+def test_balanced_bagging_has_an_out_of_bag_recall_close_to_the_held_out_one():
+    rng = np.random.default_rng(0)
+    y = rng.random(30_000) < 0.1
+    X, tree = (
+        rng.normal(size=(30_000, 3)) + y[:, None],
+        fe.DecisionTreeClassifier(class_weight="balanced", max_depth=5),
+    )
+    model = fe.BaggingClassifier(tree, 30, oob_score=True, random_state=0).fit(X[:15_000], y[:15_000])
+    held_out = model.predict(X[15_000:])[y[15_000:]].mean()
+    assert held_out > 0.7
+    assert model.oob_decision_function_.argmax(axis=1)[y[:15_000]].mean() == pytest.approx(held_out, abs=0.04)
+
+
+@on_linux
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:.*fork:RuntimeWarning")
+def test_fit_and_predict_work_after_fork():
+    cases = [(clone(each).set_params(random_state=0, n_jobs=2), *numbers()) for each in REGRESSORS]
+    expected = [fit_and_predict(*case) for case in cases]
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_array_equal(pool.starmap_async(fit_and_predict, cases).get(60), expected)
+
+
+@on_linux
+@each(
+    [
+        fe.BaggingClassifier(n_estimators=5000),
+        fe.AdaBoostClassifier(n_estimators=10**6),
+        fe.StackingClassifier([("a", fe.ExtraTreesClassifier(5000))]),
+    ]
+)
+def test_ctrl_c_leaves_no_thread_and_no_half_fitted_estimator(model):
+    threads = set(threading.enumerate())
+    with ctrl_c_after(0.3), pytest.raises(KeyboardInterrupt):
+        model.fit(*numbers(2, 20_000))
+    assert set(threading.enumerate()) <= threads
+    with pytest.raises(NotFittedError):
+        model.predict([[0] * 4])

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble, tree
@@ -52,6 +53,7 @@ def test_a_pruned_tree_is_scikit_learns(kind, criterion, n_classes):
 
 def test_each_alpha_of_the_path_gives_exactly_its_subtree():
     (frame, y), model = raw_frame(3, 150), fe.DecisionTreeClassifier(random_state=0)
+    frame = frame.drop(columns="shop")
     path = model.cost_complexity_pruning_path(frame, y)
     for alpha, impurity, n_leaves in zip(path.ccp_alphas, path.impurities, path.n_leaves, strict=True):
         probabilities = model.set_params(ccp_alpha=alpha).fit(frame, y).predict_proba(frame)
@@ -77,6 +79,7 @@ def test_each_pruned_tree_of_a_bag_holds_the_means_of_its_own_draws():
 
 def test_trees_range_from_a_stump_to_one_that_fits_every_row_of_a_raw_frame():
     frame, y = raw_frame()
+    frame = frame.drop(columns="shop").fillna({"size": 0}).assign(row=np.arange(400) % 250)
     assert len(set(fe.DecisionTreeRegressor(max_depth=1).fit(frame, y).predict(frame))) == 2
     is_unique = ~frame.duplicated(keep=False).to_numpy()
     assert_array_equal(fe.DecisionTreeRegressor().fit(frame, y).predict(frame)[is_unique], y[is_unique])
@@ -128,3 +131,16 @@ def test_a_forest_and_its_stages_are_the_means_of_its_trees(model):
     stages = list((model.staged_predict_proba if is_classifier(model) else model.staged_predict)(frame))
     assert_allclose(stages, [by_tree[:count].mean(axis=0) for count in range(1, 6)], atol=1e-12)
     assert_array_equal(stages[-1], output(model, frame))
+
+
+@pytest.mark.parametrize("n_levels", [300, 1500])
+def test_an_id_column_of_noise_does_not_take_over_a_single_tree(n_levels):
+    X, y = numbers(2, 1500, 3)
+    frame = pd.DataFrame(X, columns=["a", "b", "noise"]).assign(id=(np.arange(1500) % n_levels).astype(str))
+    *_, noise, ids = fe.DecisionTreeClassifier(random_state=0).fit(frame, y).feature_importances_
+    assert ids <= noise
+
+
+def test_a_stump_finds_the_best_set_of_a_few_levels_in_a_tiny_table():
+    frame, y = pd.DataFrame({"sky": list("abcdabcd")}), [1, 0, 1, 0, 1, 0, 1, 0]
+    assert fe.DecisionTreeClassifier(max_depth=1).fit(frame, y).predict(frame).tolist() == y
