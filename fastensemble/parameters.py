@@ -99,8 +99,8 @@ def check_parameters(estimator: Any) -> None:
         value, accepted = getattr(estimator, declared.name), declared.metadata["accepted"]
         if not (accepted.test(value) or accepted.test(resolved(estimator, declared.name))):
             raise ValueError(
-                f"The {declared.name!r} parameter of {type(estimator).__name__} must be {accepted.description}. "
-                f"Got {value!r} instead."
+                f"The {declared.name!r} parameter of {type(estimator).__name__} must be "
+                f"{accepted.description}. Got {value!r} instead."
             )
 
 
