@@ -16,6 +16,7 @@ from tests.cuda.shim.arrays import CAPACITY, POOL, OutOfMemoryError, ndarray
 
 HEADER = Path(__file__).with_name("cuda_on_cpu.h")
 FLAGS = "-std=c++17 -O1 -shared -fPIC -ffp-contract=off -fno-strict-aliasing -fwrapv -fno-gnu-unique -w"
+FLAGS += " -fsanitize=alignment,bounds -fsanitize-undefined-trap-on-error"  # a GPU faults on these
 ONE_KERNEL_AT_A_TIME = threading.Lock()
 _local = threading.local()
 
@@ -51,7 +52,7 @@ class Kernel:
 
     def __call__(self, grid, block, arguments, shared_mem=0):
         assert min(grid) > 0
-        assert block[0] % 32 == 0
+        assert block[0] in (32, 64, 128, 256, 512, 1024)
         assert shared_mem <= self.most_shared_bytes <= 64 * 1024
         values = [np.array(_raw(value)) for value in arguments]
         shape = np.array([*(*grid, 1)[:2], *block, shared_mem, *(value.nbytes for value in values), 0], "u4")

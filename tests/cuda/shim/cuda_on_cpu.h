@@ -1,8 +1,8 @@
 // Runs CUDA kernels on one CPU thread. Blocks run one after another, and each thread of a block is a fiber.
 //
 // A fiber runs until it needs the others. At a warp's exchange it passes to the next lane, and at a barrier to the
-// next thread, so one warp runs far ahead of the rest and a missing barrier shows. Lanes that disagree on where
-// they are abort the process.
+// next thread, so one warp runs far ahead of the rest and a missing barrier shows. The order of the blocks, and
+// that of a block's warps, is reversed half of the time. Lanes that disagree on where they are abort the process.
 
 #undef _FORTIFY_SOURCE  // it forbids a jump to another stack
 #include <math.h>
@@ -38,6 +38,9 @@ static void (*run_thread)(void **);
 static void **arguments;
 static unsigned long long exchanged[2][32];
 static int votes[3];
+static unsigned coin = 1, warp_flip;  // a thread's turn is its index ^ warp_flip
+
+inline bool toss() { return (coin = coin * 1664525 + 1013904223) >> 31; }
 
 inline void require(bool holds, const char *fault) {
     if (!holds) fprintf(stderr, "CUDA shim: %s (block %u, thread %u)\n", fault, blockIdx.x, threadIdx.x), abort();
@@ -53,8 +56,9 @@ inline void wait_for_block(Place place) {
     unsigned own = threadIdx.x;
     fibers[own].place = place;
     if (own % 32) require(fibers[own - 1].place != EXCHANGE, "a lane skipped its warp's exchange");
-    if (own) require(fibers[own - 1].place == place, "only some threads reached a barrier");
-    pass_to(own + 1 < blockDim.x ? own + 1 : place == BARRIER ? 0 : MAX_THREADS);
+    unsigned turn = own ^ warp_flip;
+    if (turn) require(fibers[(turn - 1) ^ warp_flip].place == place, "only some threads reached a barrier");
+    pass_to(turn + 1 < blockDim.x ? (turn + 1) ^ warp_flip : place == BARRIER ? warp_flip : MAX_THREADS);
 }
 
 // Returns the values that all the lanes passed.
@@ -84,8 +88,8 @@ __attribute__((noinline)) static void start_fiber(unsigned thread) {
 __attribute__((noinline)) static void run_block(unsigned shared_bytes) {
     memset(shared_words, 0xA5, shared_bytes + 512);
     for (unsigned thread = 0; thread < blockDim.x; thread++) fibers[thread].n_exchanges = fibers[thread].n_barriers = 0;
-    threadIdx.x = votes[0] = 0;
-    if (!_setjmp(launcher)) _longjmp(fibers[0].resume, 1);
+    votes[0] = 0, threadIdx.x = warp_flip = toss() ? blockDim.x - 32 : 0;
+    if (!_setjmp(launcher)) _longjmp(fibers[warp_flip].resume, 1);
     for (int at = 0; at < 512; at++)
         require(((unsigned char *)shared_words)[shared_bytes + at] == 0xA5, "a write past the shared memory");
 }
@@ -102,8 +106,12 @@ template <auto Kernel, class... Parameters> void launch(void (*)(Parameters...),
     require(*given == 0, "too many arguments");
     run_thread = [](void **values) { call(Kernel, values, std::index_sequence_for<Parameters...>()); };
     arguments = values, gridDim = {shape[0], shape[1]}, blockDim = {shape[2], 1};
-    for (blockIdx.y = 0; blockIdx.y < gridDim.y; blockIdx.y++)
-        for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++) run_block(shape[3]);
+    bool is_backwards = toss();
+    for (unsigned turn = 0, count = gridDim.x * gridDim.y; turn < count; turn++) {
+        unsigned block = is_backwards ? count - 1 - turn : turn;
+        blockIdx = {block % gridDim.x, block / gridDim.x};
+        run_block(shape[3]);
+    }
 }
 
 __attribute__((constructor)) static void start_fibers() {

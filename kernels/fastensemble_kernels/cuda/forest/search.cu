@@ -18,9 +18,11 @@ struct Best {
     i64 code = NO_CODE;
     i64 visit = 0;
     int feature = 0;
+    bool is_column_useful = false;  // the one being visited has a split
 
     DEVICE void offer(double new_gain, int missing_right, int threshold) {
         i64 new_code = (visit << 9 | missing_right << 8 | threshold) << 32 | feature;
+        is_column_useful |= new_gain > no_gain();
         if (new_gain > gain || (new_gain == gain && new_code < code)) gain = new_gain, code = new_code;
     }
 };
@@ -145,7 +147,7 @@ struct Shuffle {
     }
 };
 
-// Visits `max_features` columns in a random order, and more until one of them can split the node.
+// Visits columns in a random order, until `max_features` of them can split the node.
 template <bool MANY_CLASSES>
 DEVICE Best block_find_split(const Forest &forest, const Tree &tree, const Open &node, i64 *cells) {
     const Rules &rules = forest.rules;
@@ -153,8 +155,8 @@ DEVICE Best block_find_split(const Forest &forest, const Tree &tree, const Open 
     const int *columns = tree.columns;
     int enough = node.count == 2 ? 1 : rules.max_features;  // every split of two rows gains the same
     Best best;
-    for (int draw = 0; draw < shuffle.n_columns; draw++) {
-        if (draw >= enough && __syncthreads_or(best.gain > no_gain())) break;
+    for (int draw = 0, n_useful = 0; draw < shuffle.n_columns && n_useful < enough; draw++) {
+        best.is_column_useful = false;
         int drawn = shuffle.warp_column(draw);
         const int *features = forest.bins.column_start + (columns ? columns[drawn] : drawn);
         for (best.feature = features[0]; best.feature < features[1]; best.feature++, best.visit++) {
@@ -164,6 +166,7 @@ DEVICE Best block_find_split(const Forest &forest, const Tree &tree, const Open 
             if (node.count <= WARP) warp_scan_pairs<MANY_CLASSES>(rules, node, column, cut, best);
             else block_scan_histogram<MANY_CLASSES>(rules, node, column, cut, cells, best);
         }
+        n_useful += __syncthreads_or(best.is_column_useful) != 0;
     }
     double top = block_reduce(best.gain, Larger());
     best.code = block_reduce(best.gain == top ? best.code : NO_CODE, Smaller());
