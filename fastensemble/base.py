@@ -19,7 +19,7 @@ from fastensemble.data.schema import read_training_table
 from fastensemble.data.table import Table
 from fastensemble.data.targets import class_factors, encode_labels, read_labels, read_numbers, read_weights
 from fastensemble.data.training import Examples, TrainingSet
-from fastensemble.explain.methods import Explainable
+from fastensemble.explainable import Explainable
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.model.predictor import FEW_ROWS
 from fastensemble.parameters import (

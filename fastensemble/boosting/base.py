@@ -13,7 +13,7 @@ from fastensemble.boosting.fitting import Fitting
 from fastensemble.boosting.plan import Plan, plan_for
 from fastensemble.data.targets import encode_labels, read_numbers, read_weights
 from fastensemble.data.training import Examples, TrainingSet
-from fastensemble.explain.methods import BoostedTrees
+from fastensemble.explainable import BoostedTrees
 from fastensemble.losses import Loss
 from fastensemble.parameters import AUTO, BOOLEAN, FRACTION, MAX_FEATURES, NONE, integer, number, parameter
 

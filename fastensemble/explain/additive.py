@@ -84,10 +84,3 @@ def additive_form(estimator: Any, purpose: str) -> Additive:
 def _scaled(model: TreeEnsemble, factor: float) -> TreeEnsemble:
     trees = replace(model.trees, values=model.trees.values * factor)
     return replace(model, trees=trees, baseline=model.baseline * factor)
-
-
-def numbers_of(table: Table, position: int) -> NDArray[np.float64]:
-    """A column's numbers or codes, whether the table is sparse or not."""
-    if table.is_sparse and position not in table.columns:
-        return table.sparse_columns(np.array([position])).toarray().ravel().astype(np.float64)
-    return table.column(position).astype(np.float64)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +18,15 @@ from fastensemble_kernels.structs import Records, allocate
 
 MAX_BATCH_ROWS, BATCH_CELLS = 1024, 2**19
 CALL_NODES = 2**15  # of the trees in one call of the kernel; Ctrl-C is heard between calls
+_games: WeakKeyDictionary[TreeEnsemble, Game] = WeakKeyDictionary()  # a survey costs as much as a few rows
 
 
 def shapley_values(model: TreeEnsemble, table: Table, n_threads: int) -> NDArray[np.float64]:
     """(rows, outputs, columns + 1). The last column is the base value."""
     trees, binner, n_outputs = model.trees, model.predictor.binner, len(model.baseline)
     columns = np.unique(binner.column)
-    game, divisor = _surveyed(model, columns), model.predictor.divisor
+    game = _games.get(model) or _games.setdefault(model, _surveyed(model, columns))
+    divisor = model.predictor.divisor
     calls = [0, *(1 + np.flatnonzero(np.diff(trees.start[:-1] // CALL_NODES))).tolist(), len(trees)]
     out = np.zeros((table.n_rows, n_outputs, table.n_columns + 1))
     out[:, :, -1] = (model.baseline + game.expected) / divisor

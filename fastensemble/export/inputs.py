@@ -11,7 +11,8 @@ from fastensemble.data.column import NUMBERS, TEXT, TIME_KINDS, Column, exceeds_
 from fastensemble.data.encoding import Levels
 from fastensemble.data.schema import Schema
 from fastensemble.data.sources import open_table
-from fastensemble.explain.additive import additive_form, numbers_of
+from fastensemble.explain.additive import additive_form
+from fastensemble.explain.columns import numbers_of
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.tree.outline import column_names
 
@@ -76,7 +77,7 @@ def column_inputs(model: TreeEnsemble) -> list[ColumnInput]:
         column = ColumnInput(unique, position, *encodings.get(position, ()))
         if not column.has_huge_integers:
             inputs.append(column)
-        elif position in used or len(inputs) + len(names) == position + 1:
+        elif position in used or (position == len(names) - 1 and not inputs):  # a graph needs an input
             raise ValueError(
                 f"Column {name!r} holds integers beyond 2**53. No ONNX type holds both those and missing "
                 "values. Convert it to text, or subtract an offset, and fit again."

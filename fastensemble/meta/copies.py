@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
-from fastensemble.explain.methods import Explainable
+from fastensemble.explainable import Explainable
 from fastensemble.forest.grove import Grove
 from fastensemble.forest.members import one_tree, outputs_by_tree
 from fastensemble.meta.base import META_PARAMETERS, MetaEstimator

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import polars as pl
 import pytest
@@ -81,6 +84,16 @@ def test_a_continued_model_is_explained_by_column():
 def test_a_model_without_splits_gives_only_the_base_value(kind):
     model = kind(n_estimators=2).fit(np.ones((9, 2)), np.full(9, 7.0))
     np.testing.assert_allclose(model.shap_values([[0, 1]]), [[0, 0, 7]])
+
+
+def test_explaining_does_not_keep_a_model_alive():
+    model = fe.DecisionTreeRegressor(max_depth=2).fit(X, y)
+    model.shap_values(X[:1])
+    old_trees = weakref.ref(model.model_)
+    model.fit(X, -y)
+    gc.collect()
+    assert old_trees() is None
+    np.testing.assert_allclose(model.shap_values(X[:9]).sum(axis=1), model.predict(X[:9]))
 
 
 def test_kernels_stay_inside_their_buffers(guarded):

@@ -134,6 +134,13 @@ def test_integers_beyond_float64_are_refused_by_name_and_leave_the_old_file(cont
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_a_column_of_huge_integers_that_no_tree_reads_is_no_input():
+    rows = pd.DataFrame({"id": np.full(9, 2**60), "a": np.arange(9)})
+    model = fe.DecisionTreeRegressor().fit(rows, rows["a"])
+    assert list(onnx_inputs(model, rows)) == ["a"]
+    assert_agrees(model, rows)
+
+
 def test_a_date_beyond_nanoseconds_is_refused_by_name():
     model, table = memorised(np.array(["2020-01-01", "9999-12-31"], "M8[s]"))
     with pytest.raises(ValueError, match="Column 'a' holds a time"):

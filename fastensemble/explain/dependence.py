@@ -1,0 +1,120 @@
+"""Partial dependence on columns of any kind: text, integers and times too, with missing values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.data.encoding import Encoding
+from fastensemble.data.frame_columns import read_series
+from fastensemble.data.numpy_columns import read_list
+from fastensemble.data.targets import read_weights
+from fastensemble.explain.additive import additive_form
+from fastensemble.explain.columns import decoded, encoding_of, numbers_of, position_of
+from fastensemble.parameters import BOOLEAN, check_argument, integer
+from fastensemble.tree.outline import column_names
+
+TAIL = 0.02  # the share of a column's values that its grid leaves out at each end
+
+
+@dataclass(frozen=True, eq=False)
+class PartialDependence:
+    """The mean prediction when some columns are set to each point of a grid.
+
+    columns, grids, are_categorical : for each of those columns.
+    average    : has an axis for each grid, and for a classifier a last one for the `classes`.
+    individual : the same for each row, along a first axis, if it was asked for.
+    """
+
+    columns: list[str]
+    grids: list[NDArray[Any]]
+    are_categorical: list[bool]
+    average: NDArray[np.float64]
+    individual: NDArray[np.float64] | None
+    classes: NDArray[Any] | None
+
+
+def partial_dependence(
+    estimator: Any,
+    X: Any,
+    columns: Any,
+    *,
+    n_points: int = 30,
+    grids: Mapping[Any, Any] | None = None,
+    individual: bool = False,
+    sample_weight: Any = None,
+) -> PartialDependence:
+    """The mean of `predict` or `predict_proba` over the rows of X as a column, or a list of them, varies.
+
+    A column's grid has up to `n_points` of its quantiles, or of its commonest categories, and then a missing
+    value if X has one there. `grids` maps columns to values of your own.
+    """
+    check_argument("n_points", n_points, integer(2))
+    check_argument("individual", individual, BOOLEAN)
+    form = additive_form(estimator, "partial_dependence")
+    model, table = form.at_unit_temperature(), form.read(X)
+    schema, weights = model.schema, read_weights(sample_weight, table.n_rows)
+    positions = [position_of(schema, each) for each in (columns if np.ndim(columns) else [columns])]
+    given = {position_of(schema, column): values for column, values in (grids or {}).items()}
+    if not positions or len(set(positions)) < len(positions):
+        raise ValueError(f"columns must name one column or several different ones, but is {columns!r}.")
+    if not given.keys() <= set(positions):
+        raise ValueError(f"grids has {list(grids or ())}, but may only have the columns {columns!r}.")
+    names, points, shown = column_names(schema), [], []
+    for position in positions:
+        encoding = encoding_of(schema, position)
+        if position in given:
+            points.append(_encoded_grid(encoding, given[position], f"The grid of {names[position]!r}"))
+            shown.append(np.asarray(given[position]))
+        else:
+            values = numbers_of(table, position)
+            points.append(_grid_for(encoding, values if weights is None else values[weights > 0], n_points))
+            shown.append(decoded(encoding, points[-1]))
+
+    averages, by_row = [], []
+    for point in product(*points):
+        fixed = {at: np.full(table.n_rows, value) for at, value in zip(positions, point, strict=True)}
+        outputs = model.predictor.predict(
+            replace(table, columns=table.columns | fixed), form.link, form.n_threads
+        )
+        averages.append(np.average(outputs, axis=0, weights=weights))
+        by_row += [outputs] * individual
+    shape = (*map(len, points), *(() if form.classes is None else (len(form.classes),)))
+    return PartialDependence(
+        [names[position] for position in positions],
+        shown,
+        [position in schema.level_counts for position in positions],
+        np.reshape(averages, shape),
+        np.stack(by_row, axis=1).reshape(-1, *shape) if individual else None,
+        form.classes,
+    )
+
+
+def _encoded_grid(encoding: Encoding, values: Any, subject: str) -> NDArray[Any]:
+    if np.ndim(values) != 1 or len(values) == 0:
+        raise ValueError(f"{subject} must be a list of one or more values, but is {values!r:.200}.")
+    return encoding.encode(read_series(values, subject) or read_list(list(values), subject), subject)
+
+
+def _grid_for(encoding: Encoding, values: NDArray[np.float64], n_points: int) -> NDArray[Any]:
+    if encoding.levels is not None:
+        counts = np.bincount(values.astype(np.intp))
+        commonest = np.sort(1 + np.argsort(-counts[1:], kind="stable")[:n_points])
+        codes = np.append(commonest, 0)
+        return codes[counts[codes] > 0].astype(np.int32)
+    finite = values[np.isfinite(values)]
+    grid = np.unique(finite)
+    if len(grid) > n_points:
+        levels = np.linspace(TAIL, 1 - TAIL, n_points)
+        quantiles = np.unique(np.quantile(finite, levels, method="nearest"))
+        # In a column that is nearly all one value, the quantiles would miss the others.
+        is_lopsided = len(quantiles) < n_points / 4
+        grid = (
+            np.union1d(quantiles, np.quantile(grid, levels[::2], method="nearest"))
+            if is_lopsided
+            else quantiles
+        )
+    return np.append(grid, np.nan) if np.isnan(values).any() or len(grid) == 0 else grid
