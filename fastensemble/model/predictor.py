@@ -54,6 +54,9 @@ class Predictor:
         self.packed = PackedTrees(
             width=self.width,
             n_outputs=self.n_outputs,
+            n_pure=trees.n_shared
+            if np.array_equal(trees.values[: trees.n_shared], np.eye(trees.n_shared))
+            else 0,
             start=trees.start,
             output=trees.output,
             nodes=np.empty(len(trees.feature), np.int64),

@@ -30,16 +30,19 @@ def compare_and_swap(_: Any, pointer: Any, old: Any, new: Any) -> Any:
     return signature, lambda c, b, s, args: b.extract_value(b.cmpxchg(*args, "seq_cst"), 1)
 
 
-@intrinsic
-def prefetch(_: Any, pointer: Any) -> Any:
+def _prefetcher(locality: int) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [BYTES, I32, I32, I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        read, keep_in_all_levels, data = I32(0), I32(3), I32(1)
-        builder.call(function, [builder.bitcast(args[0], BYTES), read, keep_in_all_levels, data])
+        for_reading, of_data = I32(0), I32(1)
+        builder.call(function, [builder.bitcast(args[0], BYTES), for_reading, I32(locality), of_data])
         return context.get_dummy_value()
 
-    return types.void(pointer), emit
+    return intrinsic(lambda _, pointer: (types.void(pointer), emit))
+
+
+prefetch = _prefetcher(3)
+prefetch_for_later = _prefetcher(2)  # stops short of the first-level cache
 
 
 @intrinsic

@@ -18,7 +18,7 @@ from fastensemble_kernels.cpu.boosting.grow import (
     advance_tree,
     grow_class_tree,
 )
-from fastensemble_kernels.cpu.boosting.histogram import histogram_task
+from fastensemble_kernels.cpu.boosting.histogram import LOOK_AHEAD, histogram_task
 from fastensemble_kernels.cpu.boosting.leaves import DIGITS, leaf_task, update_scores
 from fastensemble_kernels.cpu.boosting.partition import partition_batch, shuffle_table
 from fastensemble_kernels.cpu.boosting.split import scan_panel
@@ -184,9 +184,11 @@ def new_grower(
 
 def _scratch(panels: state.Panels, n_words: int) -> state.Scratch:
     tally_cells = max(PANEL_FEATURES * MAX_BINS, panels.max_cells)
+    listed_rows = state.CHUNK_ROWS + LOOK_AHEAD
     return state.Scratch(
         tally=allocate(n_words * tally_cells, np.int64),
         drained=allocate(tally_cells // state.LANES, np.uint8),
+        chunk=state.Chunk(rows=allocate(listed_rows, np.int32), next_rows=allocate(listed_rows, np.int32)),
         near_bins=allocate((state.CHUNK_ROWS, PANEL_BYTES), np.uint8),
         near_words=allocate(n_words * state.CHUNK_ROWS, np.int64),
         spare_rows=allocate(state.MAX_BLOCK_ROWS, np.uint16),

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble_kernels.intrinsics import choose, count_ones, pointer_to
+from fastensemble_kernels.intrinsics import choose, count_ones, pointer_to, prefetch_for_later
 from fastensemble_kernels.jit import Kernel, inline, inner, kernel
 from fastensemble_kernels.layout import MISSING_BIN, PANEL_BYTES, PANEL_FEATURES, Bins
+from fastensemble_kernels.structs import CACHE_LINE
 from fastensemble_kernels.vectors import bits, load
 
 FAN = 16  # edges compared at once
@@ -28,7 +29,7 @@ def find_bin(table: NDArray[Any], value: float) -> int:
 @cache
 def number_binner(dtype: Any) -> Kernel:
     """The kernel for float32 or for float64 values and tables."""
-    real = dtype.type
+    real, per_line = dtype.type, CACHE_LINE // dtype.itemsize
 
     @kernel
     def bin_numbers(
@@ -42,6 +43,9 @@ def number_binner(dtype: Any) -> Kernel:
                 source = sources + index * SOURCE_FIELDS
                 address, step, stop = source[ADDRESS], source[STEP], min(first + tile, source[LENGTH])
                 table, target = pointer_to(tables, real) + source[TABLE], out + source[TARGET]
+                # The sources that share a cache line take turns to fetch the next tile's lines.
+                for row in range(stop + index % per_line, min(stop + tile, source[LENGTH]), per_line):
+                    prefetch_for_later(pointer_to(address + row * step, real))
                 for row in range(first, stop):
                     target[row] = find_bin(table, pointer_to(address + row * step, real)[0])
                 unfinished |= stop < source[LENGTH]

@@ -14,7 +14,7 @@ from fastensemble_kernels.jit import Kernel, kernel
 from fastensemble_kernels.structs import Struct
 
 MAX_FEATURES = 16384
-TREES_AT_ONCE = 128
+TREES_AT_ONCE = 32
 # Reading an ndarray's C struct saves the microsecond that asking Python for its address takes. NumPy's ABI
 # fixes these places: after the object header come the data, ndim, the shape and the strides.
 DATA = object.__basicsize__ // 8
@@ -41,7 +41,7 @@ def few_rows_kernel(dtype: Any) -> Kernel:
         """The ids are those of two 2-D ndarrays: the rows, and a C-ordered float64 result."""
         rows, result, trees = pointer_to(rows_id, np.int64), pointer_to(out_id, np.int64), model.trees
         strides, out_shape = pointer_to(rows[STRIDES], np.int64), pointer_to(result[SHAPE], np.int64)
-        bins, walkers, reached = (
+        bins, places, reached = (
             on_stack(MAX_FEATURES, np.uint8),
             on_stack(TREES_AT_ONCE, np.int64),
             on_stack(TREES_AT_ONCE, np.int64),
@@ -58,17 +58,15 @@ def few_rows_kernel(dtype: Any) -> Kernel:
                 out[output] = model.baseline[output]
             for first in range(0, model.n_trees, TREES_AT_ONCE):
                 roots, n_trees = trees.start + first, min(TREES_AT_ONCE, model.n_trees - first)
-                n_walking = n_trees
                 for tree in range(n_trees):
-                    walkers[tree] = tree
-                while n_walking:
-                    n_left = 0
-                    for at in range(n_walking):
-                        node, tree = walkers[at] >> 32, walkers[at] & 0xFFFFFFFF
-                        word = reached[tree] = nodes[roots[tree] + node]
-                        walkers[n_left] = next_node(word, bins[bin_row_of(word)]) << 32 | tree
-                        n_left += word >= 0
-                    n_walking = n_left
+                    places[tree] = 0
+                all_words = 0
+                while all_words >= 0:  # until every word is a leaf's, which is negative
+                    all_words = -1
+                    for tree in range(n_trees):
+                        word = reached[tree] = nodes[roots[tree] + places[tree]]
+                        places[tree] = next_node(places[tree], word, bins[bin_row_of(word)])
+                        all_words &= word
                 for tree in range(n_trees):
                     leaf, totals = (
                         trees.values + width * ~(reached[tree] >> CHILD_SHIFT),

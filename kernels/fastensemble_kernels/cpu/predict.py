@@ -7,16 +7,18 @@ are walked: many rows take one step each, so that their loads overlap.
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble_kernels.intrinsics import choose, is_null, on_stack
+from fastensemble_kernels.intrinsics import choose, is_null, on_stack, prefetch
 from fastensemble_kernels.jit import inline, inner, kernel
 from fastensemble_kernels.layout import LEAF, NodeArrays
 from fastensemble_kernels.structs import Struct
-from fastensemble_kernels.vectors import Vector, full, gather, load, store, where
+from fastensemble_kernels.vectors import Vector, bits, full, gather, load, store, where
 
 SWEEP_ROWS = 256
 MAX_SWEPT_LEAVES = 256
 MIN_SWEPT_ROWS = 24
-WALK_ROWS = 1024
+WALK_ROWS = 512
+STEPS_AT_ONCE = 4
+GROUP = 32
 LANES = 8
 # A packed node is [child 32 | row of the bins 23 | missing_right 1 | threshold - missing_right 8]. A leaf
 # holds the complement of its row of values in place of the child, so it is negative.
@@ -27,6 +29,7 @@ SHIFT_BIT, FEATURE_SHIFT, CHILD_SHIFT = 8, 9, 32
 class PackedTrees(Struct):
     width: int  # of a leaf's values
     n_outputs: int
+    n_pure: int  # the first rows of the values, which give 1 to one output each and 0 to the others
     start: NDArray[np.int64]  # by tree, and one more
     output: NDArray[np.int32]  # by tree: the first output that it adds to
     nodes: NDArray[np.int64]
@@ -82,9 +85,10 @@ def bin_row_of(word: int) -> int:
 
 
 @inline
-def next_node(word: int, bin_: int) -> int:
-    """Subtracting 1 wraps the missing bin round to 255, beyond every threshold."""
-    return (word >> CHILD_SHIFT) + ((bin_ - (word >> SHIFT_BIT & 1)) & 255 > word & 255)
+def next_node(node: int, word: int, bin_: int) -> int:
+    """A leaf stays where it is. Subtracting 1 wraps the missing bin round to 255, beyond every threshold."""
+    goes_right = (bin_ - (word >> SHIFT_BIT & 1)) & 255 > word & 255
+    return choose(word < 0, node, (word >> CHILD_SHIFT) + goes_right)
 
 
 @inline
@@ -103,19 +107,34 @@ def _sweep(trees: PackedTrees, tree: int, batch: Batch, first_row: int) -> Vecto
 def _walk(
     trees: PackedTrees, tree: int, batch: Batch, first_row: int, count: int, reached: NDArray[np.int32]
 ) -> None:
-    """Fill `reached` with the leaves of `count` rows. A walker is a node above a row."""
+    """Fill `reached` with the leaves of `count` rows.
+
+    Rows that have arrived are weeded out only every few steps, in a loop of their own: a store whose address
+    waits for a node would hold up the loads of the rows that follow.
+    """
     nodes, bins, stride = trees.nodes + trees.start[tree], batch.bins + first_row, batch.stride
-    walkers, n_walking = on_stack(WALK_ROWS, np.int64), 0
+    rows, places, n_walking = on_stack(WALK_ROWS, np.int32), on_stack(WALK_ROWS, np.int32), 0
+    words = on_stack(WALK_ROWS, np.int64)
     for row in range(count):
-        walkers[n_walking] = row
+        rows[n_walking] = row
         n_walking += not _is_in_bag(batch, tree, first_row + row)
+    for at in range(n_walking):
+        places[at] = 0
+    n_steps = 2 * STEPS_AT_ONCE
     while n_walking:
-        n_left = 0
+        for _ in range(n_steps):
+            for at in range(n_walking):
+                word = words[at] = nodes[places[at]]
+                place = places[at] = next_node(places[at], word, bins[bin_row_of(word) * stride + rows[at]])
+                prefetch(nodes + place)
         for at in range(n_walking):
-            node, row = walkers[at] >> 32, walkers[at] & 0xFFFFFFFF
-            word, reached[row] = nodes[node], node
-            walkers[n_left] = next_node(word, bins[bin_row_of(word) * stride + row]) << 32 | row
-            n_left += word >= 0
+            reached[rows[at]] = places[at]
+        n_left, n_steps = 0, STEPS_AT_ONCE
+        for first in range(0, n_walking, GROUP):
+            goes_on = bits(load(words + first, GROUP) >= 0) & (1 << min(n_walking - first, GROUP)) - 1
+            for at in range(GROUP):
+                rows[n_left], places[n_left] = rows[first + at], places[first + at]
+                n_left += goes_on >> at & 1
         n_walking = n_left
 
 
@@ -140,7 +159,11 @@ def _record(
     totals = batch.totals + (trees.output[tree] * batch.stride + first_row * width)
     for row in range(count):
         if not _is_in_bag(batch, tree, first_row + row):
-            leaf, row_totals = values + width * ~(nodes[reached[row]] >> CHILD_SHIFT), totals + width * row
+            value_row, row_totals = ~(nodes[reached[row]] >> CHILD_SHIFT), totals + width * row
+            if value_row < trees.n_pure:
+                row_totals[value_row] += 1
+                continue
+            leaf = values + width * value_row
             whole = width - width % LANES
             for at in range(0, whole, LANES):
                 store(row_totals + at, load(row_totals + at, LANES) + load(leaf + at, LANES))

@@ -15,14 +15,34 @@ from fastensemble_kernels.cpu.boosting.state import (
     GRADIENT,
     GRADIENT_SHIFT,
     HESSIAN,
+    LANES,
     SUMS,
+    Chunk,
     Grower,
     Scratch,
 )
-from fastensemble_kernels.intrinsics import atomic_add, call, prefetch
+from fastensemble_kernels.intrinsics import (
+    address_of,
+    atomic_add,
+    call,
+    pointer_to,
+    prefetch,
+    prefetch_for_later,
+)
 from fastensemble_kernels.jit import Kernel, inline, inner, kernel
 from fastensemble_kernels.layout import MAX_BINS, PANEL_BYTES
-from fastensemble_kernels.vectors import Vector, bits, convert, every, full, lane, load, running_total, store
+from fastensemble_kernels.vectors import (
+    Vector,
+    arange,
+    bits,
+    convert,
+    every,
+    full,
+    lane,
+    load,
+    running_total,
+    store,
+)
 
 TILE = 14  # features whose tallies fit the first-level cache together
 CELLS = 8  # drained at once
@@ -97,114 +117,127 @@ def _drainer(n_words: int) -> Callable[..., None]:
 def _dense_tallier(n_words: int) -> Callable[..., None]:
     @inline
     def add_tile(
-        bins: NDArray[np.uint8], words: NDArray[np.int64], count: int, tally: NDArray[np.int64], width: int
+        chunk: Chunk, first: int, width: int, tally: NDArray[np.int64], ahead: int, row_bytes: int
     ) -> None:
-        for row in range(count):
+        """Meanwhile, fetch the next chunk's rows of the array at `ahead`: adding leaves the memory idle."""
+        bins, words, next_rows = chunk.bins + first, chunk.words, chunk.next_rows
+        tally = tally + n_words * MAX_BINS * first
+        for row in range(chunk.count):
+            prefetch_for_later(pointer_to(ahead + next_rows[row] * row_bytes, np.uint8))
             word, row_bins = load(words + n_words * row, n_words), bins + row * PANEL_BYTES
             for feature in range(width):
                 cell = tally + n_words * MAX_BINS * feature + n_words * row_bins[feature]
                 store(cell, load(cell, n_words) + word)
 
     @inner
-    def add_rows(
-        bins: NDArray[np.uint8],
-        words: NDArray[np.int64],
-        count: int,
-        tally: NDArray[np.int64],
-        n_features: int,
-    ) -> None:
+    def add_chunk(chunk: Chunk, n_features: int, tally: NDArray[np.int64], bins: int, words: int) -> None:
         """Tiles have constant widths, so that their loops are unrolled."""
-        while n_features:
-            if n_features >= TILE and n_features != 16:
-                width = TILE
-                add_tile(bins, words, count, tally, TILE)
-            elif n_features >= 8:
-                width = 8
-                add_tile(bins, words, count, tally, 8)
-            elif n_features >= 3:
-                width = 3
-                add_tile(bins, words, count, tally, 3)
+        first, ahead, row_bytes = 0, bins, PANEL_BYTES
+        while first < n_features:
+            if n_features - first >= TILE and n_features != 16:
+                add_tile(chunk, first, TILE, tally, ahead, row_bytes)
+                first += TILE
+            elif n_features - first >= 8:
+                add_tile(chunk, first, 8, tally, ahead, row_bytes)
+                first += 8
+            elif n_features - first >= 3:
+                add_tile(chunk, first, 3, tally, ahead, row_bytes)
+                first += 3
             else:
-                width = 1
-                add_tile(bins, words, count, tally, 1)
-            bins, tally, n_features = bins + width, tally + n_words * MAX_BINS * width, n_features - width
+                add_tile(chunk, first, 1, tally, ahead, row_bytes)
+                first += 1
+            ahead, row_bytes = words, 8 * n_words
 
-    return add_rows
+    return add_chunk
+
+
+@inner
+def _list_next_rows(grower: Grower, node: int, chunk: Chunk, streams: bool) -> int:
+    """Move on by up to CHUNK_ROWS of the node's rows, and list them in `next_rows`. Returns how many."""
+    count = 0
+    while count < CHUNK_ROWS and chunk.block < chunk.stop_block:
+        (start, stop), span = block_range(grower.rows, chunk.block), span_of(grower, node, chunk.block)
+        first, listed = start + span[0] + chunk.taken, chunk.next_rows + count
+        remaining = (stop if streams else start + span[1]) - first
+        n_rows = min(remaining, CHUNK_ROWS - count)
+        for at in range(0, n_rows, LANES):
+            in_block = convert(load(grower.order + (first + at), LANES), np.int32)
+            store(listed + at, arange(LANES, np.int32) + (first + at) if streams else in_block + start)
+        count, chunk.taken = count + n_rows, chunk.taken + n_rows
+        if n_rows == remaining:
+            chunk.block, chunk.taken = chunk.block + 1, 0
+    return count
 
 
 @cache
 def histogram_task(n_words: int) -> Kernel:
-    drain, add_rows = _drainer(n_words), _dense_tallier(n_words)
+    drain, add_chunk = _drainer(n_words), _dense_tallier(n_words)
 
     @inline
-    def gather_rows(
-        grower: Grower, panel: int, start: int, rows: NDArray[np.uint16], count: int, scratch: Scratch
-    ) -> None:
+    def gather_rows(chunk: Chunk, bins: NDArray[np.uint8], words: NDArray[np.int64]) -> None:
         """Copy scattered rows next to each other, in a loop short enough to keep many misses in flight."""
-        bins = grower.bins.by_row + (panel * grower.bins.stride + start) * PANEL_BYTES
-        words = grower.words + n_words * start
-        near_bins, near_words = scratch.near_bins, scratch.near_words
-        for at in range(count):
-            row, ahead = rows[at], rows[min(at + LOOK_AHEAD, count - 1)]
+        rows, near_bins, near_words = chunk.rows, chunk.bins, chunk.words
+        for at in range(chunk.count):
+            row, ahead = rows[at], rows[at + LOOK_AHEAD]
             prefetch(bins + ahead * PANEL_BYTES)
             prefetch(words + n_words * ahead)
             store(near_bins + at * PANEL_BYTES, load(bins + row * PANEL_BYTES, PANEL_BYTES))
             store(near_words + n_words * at, load(words + n_words * row, n_words))
 
     @inline
-    def add_entries(
-        grower: Grower, panel: int, start: int, rows: NDArray[np.uint16], count: int, tally: NDArray[np.int64]
-    ) -> None:
-        panels, words = grower.panels, grower.words + n_words * start
-        row_start = panels.row_start + ((panel - panels.n_dense) * (grower.rows.n_rows + 1) + start)
+    def add_entries(grower: Grower, panel: int, chunk: Chunk, tally: NDArray[np.int64]) -> None:
+        panels, words, rows = grower.panels, grower.words, chunk.rows
+        row_start = panels.row_start + (panel - panels.n_dense) * (grower.rows.n_rows + 1)
         entry_cell = panels.entry_cell + panels.first_entry[panel - panels.n_dense]
-        for at in range(count):
+        for at in range(chunk.count):
             row = rows[at]
             word = load(words + n_words * row, n_words)
             for entry in range(row_start[row], row_start[row + 1]):
                 cell = tally + n_words * entry_cell[entry]
                 store(cell, load(cell, n_words) + word)
 
+    @inline
+    def tally_rows(
+        grower: Grower, node: int, panel: int, scratch: Scratch, target: NDArray[np.float64]
+    ) -> None:
+        panels, chunk, is_dense = grower.panels, scratch.chunk, panel < grower.panels.n_dense
+        streams = is_dense and node == 0 and grower.nodes[0].count > STREAMED_SHARE * grower.rows.n_rows
+        bins, words = grower.bins.by_row + panel * grower.bins.stride * PANEL_BYTES, grower.words
+        n_next = _list_next_rows(grower, node, chunk, streams)
+        while True:
+            chunk.rows, chunk.next_rows, chunk.count = chunk.next_rows, chunk.rows, n_next
+            n_next = _list_next_rows(grower, node, chunk, streams)
+            if streams:
+                chunk.bins, chunk.words = bins + chunk.rows[0] * PANEL_BYTES, words + n_words * chunk.rows[0]
+            elif is_dense:
+                chunk.bins, chunk.words = scratch.near_bins, scratch.near_words
+                gather_rows(chunk, bins, words)
+            if is_dense:
+                n_features = panels.first_slot[panel + 1] - panels.first_slot[panel]
+                add_chunk(chunk, n_features, scratch.tally, address_of(bins), address_of(words))
+            else:
+                add_entries(grower, panel, chunk, scratch.tally)
+            drain(grower, panel, scratch, target, n_next == 0)
+            if n_next == 0:
+                return
+
     @kernel
     def build_share(grower: Grower, task: int, worker: int) -> None:
         """The thread that finishes a panel's last share merges the shares and scans the panel."""
-        share, scratch, panels, rows = grower.shares[task], grower.scratch[worker], grower.panels, grower.rows
-        node, panel = grower.builds[share.build].node, share.panel
+        share, scratch, panels = grower.shares[task], grower.scratch[worker], grower.panels
+        node, panel, n_blocks = grower.builds[share.build].node, share.panel, grower.rows.n_blocks
         first_slot, stop_slot = panels.first_slot[panel], panels.first_slot[panel + 1]
         histogram, partial_size = histogram_of(grower, node, first_slot), SUMS * panels.max_cells
         partials = grower.partials + share.first_partial * partial_size
-        target = partials + (share.index - 1) * partial_size if share.index else histogram
-        is_dense = panel < panels.n_dense
-        streams = is_dense and node == 0 and grower.nodes[0].count > STREAMED_SHARE * rows.n_rows
-
-        pending = 0  # rows since the last check for crowded cells
-        for block in range(
-            share.index * rows.n_blocks // share.count, (share.index + 1) * rows.n_blocks // share.count
-        ):
-            (start, stop), span = block_range(rows, block), span_of(grower, node, block)
-            at, end = span[0], stop - start if streams else span[1]
-            while at < end:
-                count = min(end - at, CHUNK_ROWS - pending)
-                if streams:
-                    bins = grower.bins.by_row + (panel * rows.stride + start + at) * PANEL_BYTES
-                    add_rows(
-                        bins,
-                        grower.words + n_words * (start + at),
-                        count,
-                        scratch.tally,
-                        stop_slot - first_slot,
-                    )
-                elif is_dense:
-                    gather_rows(grower, panel, start, grower.order + (start + at), count, scratch)
-                    add_rows(
-                        scratch.near_bins, scratch.near_words, count, scratch.tally, stop_slot - first_slot
-                    )
-                else:
-                    add_entries(grower, panel, start, grower.order + (start + at), count, scratch.tally)
-                at, pending = at + count, (pending + count) % CHUNK_ROWS
-                if pending == 0:
-                    drain(grower, panel, scratch, target, False)
-        drain(grower, panel, scratch, target, True)
+        scratch.chunk.block = share.index * n_blocks // share.count
+        scratch.chunk.stop_block = (share.index + 1) * n_blocks // share.count
+        tally_rows(
+            grower,
+            node,
+            panel,
+            scratch,
+            partials + (share.index - 1) * partial_size if share.index else histogram,
+        )
 
         if share.count > 1:
             arrived = grower.arrived + (share.build * panels.count + panel)

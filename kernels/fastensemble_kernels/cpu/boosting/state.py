@@ -142,11 +142,25 @@ class Share(Struct):
     first_partial: int
 
 
+class Chunk(Struct):
+    """A pass over some blocks of a node, CHUNK_ROWS rows at a time."""
+
+    block: int
+    stop_block: int
+    taken: int  # rows of the node in `block` that have been listed
+    count: int
+    rows: NDArray[np.int32]
+    next_rows: NDArray[np.int32]
+    bins: NDArray[np.uint8]  # of `rows`, side by side
+    words: NDArray[np.int64]
+
+
 class Scratch(Struct):
     """One thread's buffers."""
 
     tally: NDArray[np.int64]
     drained: NDArray[np.uint8]  # by feature of the panel in hand
+    chunk: Chunk
     near_bins: NDArray[np.uint8]
     near_words: NDArray[np.int64]
     spare_rows: NDArray[np.uint16]
