@@ -95,7 +95,7 @@ class GradientBoosting(BoostedTrees, TreeEstimator):
         loss = self._loss_for(data)
         loss.check(data.given.target)
         validation = self._read_validation_set(data, loss, X_val, y_val, sample_weight_val)
-        plan = plan_for(self, len(data.examples), loss, bool(validation))
+        plan = plan_for(self, len(data.examples), data.schema.n_columns, loss, bool(validation))
         if self._earlier_model() is not None:
             self._check_continuation(loss, plan)
             if plan.n_rounds == self.n_estimators_:

@@ -21,7 +21,7 @@ class Member:
     max_leaf_nodes: int | None
     max_features: Any
     max_thresholds: int | None
-    min_samples_leaf: float = 2
+    min_samples_leaf: float = 1
     l2_regularization: float = 1.0
     path_smoothing: float = 15.0
     subsample: float = 1.0
@@ -62,7 +62,7 @@ class Plan:
         return Stopping(max(2.5 / member.learning_rate, 10), patience_share=0.25, tolerance=0.002)
 
 
-def plan_for(estimator: Any, n_rows: int, loss: Loss, has_validation_set: bool) -> Plan:
+def plan_for(estimator: Any, n_rows: int, n_columns: int, loss: Loss, has_validation_set: bool) -> Plan:
     is_plain = estimator.n_estimators != "auto" or estimator.warm_start
     stops_early = estimator.early_stopping
     if stops_early == "auto":
@@ -76,7 +76,7 @@ def plan_for(estimator: Any, n_rows: int, loss: Loss, has_validation_set: bool) 
     if loss.searches_leaves and estimator.path_smoothing != 0:
         refuse_unused(estimator, "path_smoothing", f"loss={estimator.loss!r} sets leaves by a line search")
 
-    members = [_plain_member(n_rows)] if is_plain else _automatic_members(n_rows, loss, stops_early)
+    members = [_plain_member(n_rows)] if is_plain else _automatic_members(n_rows, n_columns, loss)
     given: dict[str, Any] = {} if estimator.max_depth is None else {"max_leaf_nodes": None}
     given |= {
         field.name: value for field in fields(Member) if (value := getattr(estimator, field.name)) != "auto"
@@ -99,10 +99,12 @@ def _plain_member(n_rows: int) -> Member:
     return Member(0.1, 31, None, None, min_samples_leaf=_usual_leaf_rows(n_rows), path_smoothing=0.0)
 
 
-def _automatic_members(n_rows: int, loss: Loss, stops_early: bool) -> list[Member]:
+def _automatic_members(n_rows: int, n_columns: int, loss: Loss) -> list[Member]:
     n_members = min(max(SCORES_FOR_ALL_MEMBERS // (n_rows * loss.n_outputs), 1), len(SHAPES))
     growth = max(n_rows / ROWS_FOR_BASE_TREES, 1) ** (1 / 3)
-    changes: dict[str, Any] = {"min_samples_leaf": min(2 + n_rows // 50_000, 20) if n_rows >= 20 else 1}
+    # The more rows or columns, the more chances for a tiny leaf to fit noise.
+    leaf_rows = min(3 + n_rows // 50_000 + n_columns // 2000, _usual_leaf_rows(n_rows))
+    changes: dict[str, Any] = {"min_samples_leaf": leaf_rows}
     changes["path_smoothing"] = min(Member.path_smoothing, n_rows / 20)
     if loss.searches_leaves:  # a quantile of a few rows is noise, and nothing smooths it
         changes = {"min_samples_leaf": _usual_leaf_rows(n_rows), "path_smoothing": 0.0}

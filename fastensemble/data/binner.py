@@ -10,7 +10,7 @@ from scipy import sparse
 from fastensemble.data.device import float_type
 from fastensemble.data.features import Features, starts_of
 from fastensemble.data.table import Table
-from fastensemble_kernels.cpu.binning import FAN, SOURCE_FIELDS, number_binner
+from fastensemble_kernels.cpu.binning import EDGES, FAN, SHORT_BINS, SIGNPOSTS, SOURCE_FIELDS, number_binner
 from fastensemble_kernels.layout import MISSING_BIN
 from fastensemble_kernels.structs import allocate
 
@@ -23,10 +23,16 @@ def _as_floats(values: NDArray[Any]) -> NDArray[Any]:
 
 
 class Binner:
-    """Bins some of a model's features. The k-th of `chosen` fills row k of the output."""
+    """Bins some of a model's features. The k-th of `chosen` fills row k of the output.
 
-    def __init__(self, features: Features, chosen: NDArray[np.intp]) -> None:
-        self.features, self.chosen = features, chosen
+    `tested` (chosen, 256) marks the only thresholds that the bins will be compared with. Between two of
+    those, a value may then get any bin.
+    """
+
+    def __init__(
+        self, features: Features, chosen: NDArray[np.intp], tested: NDArray[np.bool_] | None = None
+    ) -> None:
+        self.features, self.chosen, self.tested = features, chosen, tested
         self.column = features.column[chosen]
         is_categorical = features.is_categorical[chosen]
         self.numeric = np.flatnonzero(~is_categorical)
@@ -35,7 +41,7 @@ class Binner:
             for row in np.flatnonzero(is_categorical)
         }
         self.n_edges = np.diff(features.edge_start)[chosen]
-        self.table_start = starts_of(FAN * (self.n_edges // FAN + 2))
+        self.table_start = starts_of(EDGES + FAN * (self.n_edges // FAN + 1))
         self._kept_tables: dict[Any, NDArray[Any]] = {}
 
     def search_tables(self, dtype: Any) -> NDArray[Any]:
@@ -53,9 +59,18 @@ class Binner:
             self.features.edges[self.features.edge_start[self.chosen][owner] + index],
             self.table_start[owner],
         )
-        tables[start + FAN + index] = edges
+        tables[start + EDGES + index] = edges
         is_signpost = index % FAN == FAN - 1
-        tables[(start + index // FAN)[is_signpost]] = edges[is_signpost]
+        tables[(start + SIGNPOSTS + index // FAN)[is_signpost]] = edges[is_signpost]
+        listed = (
+            np.arange(len(owner)) if self.tested is None else np.flatnonzero(self.tested[owner, index + 1])
+        )
+        lengths = np.bincount(owner[listed], minlength=len(self.chosen))
+        place = np.arange(len(listed)) - starts_of(lengths)[owner[listed]]
+        listed, place = listed[place < FAN], place[place < FAN]
+        tables[start[listed] + place] = edges[listed]
+        tables[start[listed] + SHORT_BINS + place] = index[listed] + 2
+        tables[self.table_start[:-1][lengths > FAN]] = np.nan
         return tables
 
     @cached_property

@@ -30,12 +30,7 @@ def count_rows(tables: Sequence[Table]) -> int:
 def bin_tables(features: Features, tables: Sequence[Table], n_threads: int) -> Bins:
     """The rows of the tables, one after another."""
     n_rows, n_columns = count_rows(tables), tables[0].n_columns
-    is_sparse = _stays_sparse(features, tables[0])
-    feature_at, n_dense, stride = (
-        np.argsort(is_sparse, kind="stable"),
-        int((~is_sparse).sum()),
-        padded_rows(n_rows),
-    )
+    (feature_at, n_dense), stride = _storage_order(features, tables[0]), padded_rows(n_rows)
     bins = Bins(
         n_rows=n_rows,
         n_columns=n_columns,
@@ -71,14 +66,14 @@ def bin_tables(features: Features, tables: Sequence[Table], n_threads: int) -> B
     return bins
 
 
-def _stays_sparse(features: Features, table: Table) -> NDArray[np.bool_]:
+def _storage_order(features: Features, table: Table) -> tuple[NDArray[np.int64], int]:
+    """The dense features, then the sparse ones from the fullest to the emptiest; and how many are dense."""
     if not table.is_sparse:
-        return np.zeros(len(features), bool)
-    is_sparse = (
-        np.bincount(table.matrix.indices, minlength=table.n_columns) < DENSE_SHARE * table.matrix.shape[0]
-    )
-    is_sparse[list(table.columns)] = False
-    return is_sparse[features.column]
+        return np.arange(len(features)), len(features)
+    shares = np.bincount(table.matrix.indices, minlength=table.n_columns) / table.matrix.shape[0]
+    shares[list(table.columns)] = 1
+    shares = np.minimum(shares[features.column], DENSE_SHARE)
+    return np.argsort(-shares, kind="stable"), int(np.count_nonzero(shares == DENSE_SHARE))
 
 
 def _add_entries(bins: Bins, binner: Binner, tables: Sequence[Table]) -> None:

@@ -5,18 +5,25 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from fastensemble.data.table import ALL_ROWS, Rows, Sampling, Table
 from fastensemble.randomness import sample_rows
 from fastensemble.threads import map_in_threads
-from fastensemble_kernels.cpu.edges import choose_edges
+from fastensemble_kernels.cpu.edges import (
+    CONSTANT,
+    TOO_FEW_VALUES,
+    SortedColumns,
+    choose_column_edges,
+    choose_edges,
+)
 
 Edges = NDArray[np.float64]
 SAMPLE_ROWS = 65_536
 MIN_SAMPLED_VALUES = 64  # besides the commonest one; with fewer, the whole column is read
 # In a very wide table, columns that are nearly all zero share this many bins, or histograms would not fit.
 SHARED_BINS, FEWEST_BINS, NEARLY_ALL = 2**17, 15, 0.9
-THREADED_CELLS = 200_000
+GROUP_CELLS = 2**18  # sorted in one task
 
 
 def edges_for(values: NDArray[Any], counts: NDArray[Any], max_bins: int) -> Edges:
@@ -37,54 +44,79 @@ def find_edges(
 ) -> list[Edges | None]:
     """The edges of each column, or None for a column that is the same in every row."""
     shared_bins = min(max(SHARED_BINS // table.n_columns // 16 * 16 - 1, FEWEST_BINS), max_bins)
+    sampling = Sampling(key, SAMPLE_ROWS, max_bins, shared_bins, NEARLY_ALL, MIN_SAMPLED_VALUES)
     found: dict[int, Edges | None] = {}
     if table.resident is not None:
-        sampling = Sampling(key, SAMPLE_ROWS, max_bins, shared_bins, NEARLY_ALL, MIN_SAMPLED_VALUES)
         found = table.resident.sample_edges(
             table, [at for at in positions if at not in table.columns], sampling
         )
-    if rest := [position for position in positions if position not in found]:
-        found.update(
-            zip(rest, _edges_on_host(table, rest, max_bins, shared_bins, key, n_threads), strict=True)
-        )
+    if table.n_rows > SAMPLE_ROWS and (rest := [at for at in positions if at not in found]):
+        found |= _edges_of_rows(table, rest, sample_rows(key, table.n_rows, SAMPLE_ROWS), sampling, n_threads)
+    if rest := [at for at in positions if at not in found]:
+        found |= _edges_of_rows(table, rest, ALL_ROWS, sampling, n_threads)
     return [found[position] for position in positions]
 
 
-def _edges_on_host(
-    table: Table, positions: list[int], max_bins: int, shared_bins: int, key: int, n_threads: int
-) -> list[Edges | None]:
-    sampled = sample_rows(key, table.n_rows, SAMPLE_ROWS) if table.n_rows > SAMPLE_ROWS else ALL_ROWS
-    read_sample, read_all = _column_reader(table, sampled), _column_reader(table, ALL_ROWS)
+def _edges_of_rows(
+    table: Table, positions: list[int], rows: Rows, sampling: Sampling, n_threads: int
+) -> dict[int, Edges | None]:
+    """From a sample, the columns with too few values are left out."""
+    n_rows = table.n_rows if isinstance(rows, slice) else len(rows)
+    dense = [at for at in positions if not table.is_sparse or at in table.columns]
+    size = max(GROUP_CELLS // n_rows, 1)
+    groups = [(_sorted_dense, dense[first : first + size]) for first in range(0, len(dense), size)]
+    if len(dense) < len(positions):
+        groups.append((_sorted_sparse, [at for at in positions if at not in table.columns]))
 
-    def column_edges(position: int) -> Edges | None:
-        values, counts, has_missing = _distinct(*read_sample(position))
-        if sampled is not ALL_ROWS and counts.sum() - counts.max(initial=0) < MIN_SAMPLED_VALUES:
-            values, counts, has_missing = _distinct(*read_all(position))
-        if len(values) == 0 or len(values) + has_missing < 2:
-            return None
-        is_shared = shared_bins < max_bins and counts[values == 0].sum() > NEARLY_ALL * counts.sum()
-        return edges_for(values, counts, shared_bins if is_shared else max_bins)
+    def group_edges(group: tuple[Callable[..., Any], list[int]]) -> dict[int, Edges | None]:
+        read, members = group
+        start, stored = read(table, members, rows, n_rows)
+        lengths = np.diff(start)
+        job = SortedColumns(
+            n_columns=len(members),
+            n_rows=n_rows,
+            start=start,
+            stored=stored,
+            max_bins=sampling.max_bins,
+            shared_bins=sampling.shared_bins,
+            nearly_all=sampling.nearly_all,
+            min_values=0 if isinstance(rows, slice) else MIN_SAMPLED_VALUES,
+            values=np.empty(lengths.max() + 1),
+            counts=np.empty(lengths.max() + 1, np.int64),
+            n_edges=np.empty(len(members), np.int64),
+            edges=np.empty(np.minimum(lengths, sampling.max_bins).sum()),
+        )
+        choose_column_edges(job)
+        ends = np.cumsum(np.maximum(job.n_edges, 0)).tolist()
+        return {
+            position: None if count == CONSTANT else job.edges[end - count : end]
+            for position, count, end in zip(members, job.n_edges.tolist(), ends, strict=True)
+            if count != TOO_FEW_VALUES
+        }
 
-    threaded = not table.is_sparse and table.n_rows > 4096 and table.n_rows * len(positions) > THREADED_CELLS
-    return map_in_threads(column_edges, positions, n_threads if threaded else 1)
+    return {
+        position: edges
+        for found in map_in_threads(group_edges, groups, n_threads)
+        for position, edges in found.items()
+    }
 
 
-def _column_reader(table: Table, rows: Rows) -> Callable[[int], tuple[NDArray[Any], int]]:
-    """Gives a column's stored values, and the number of zeros that are not stored."""
-    by_column = table.matrix_rows(rows).tocsc() if table.is_sparse else None
-
-    def read(position: int) -> tuple[NDArray[Any], int]:
-        if by_column is None or position in table.columns:
-            return table.column(position, rows), 0
-        stored = by_column.data[by_column.indptr[position] : by_column.indptr[position + 1]]
-        return stored, by_column.shape[0] - len(stored)
-
-    return read
+def _sorted_dense(
+    table: Table, positions: list[int], rows: Rows, n_rows: int
+) -> tuple[NDArray[np.int64], Edges]:
+    block = np.stack([table.column(position, rows) for position in positions])
+    block = block if block.dtype == np.float32 else block.astype(np.float64, copy=False)
+    block.sort(axis=1)
+    return np.arange(len(positions) + 1) * n_rows, block.astype(np.float64, copy=False).ravel()
 
 
-def _distinct(stored: NDArray[Any], n_zeros: int) -> tuple[NDArray[Any], NDArray[np.int64], bool]:
-    values, counts = np.unique(np.append(stored, 0) if n_zeros else stored, return_counts=True)
-    if n_zeros:
-        counts[values == 0] += n_zeros - 1
-    has_missing = bool(values[-1] != values[-1])
-    return values[: len(values) - has_missing], counts[: len(values) - has_missing], has_missing
+def _sorted_sparse(
+    table: Table, positions: list[int], rows: Rows, n_rows: int
+) -> tuple[NDArray[np.int64], Edges]:
+    """Sorts all the entries, and then deals them to their columns, which keeps that order."""
+    block = table.sparse_columns(np.array(positions), rows)
+    order = np.argsort(block.data)
+    columns = np.repeat(np.arange(len(positions), dtype=np.int32), np.diff(block.indptr))[order]
+    one_entry_to_a_row = block.data[order], columns, np.arange(len(order) + 1)
+    by_column = sparse.csr_array(one_entry_to_a_row, shape=(len(order), len(positions))).tocsc()
+    return block.indptr.astype(np.int64), by_column.data.astype(np.float64)

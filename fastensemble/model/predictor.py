@@ -23,10 +23,10 @@ from fastensemble_kernels.cpu.predict import (
     pack_trees,
     run_trees,
 )
-from fastensemble_kernels.layout import NODE_FIELDS, NodeArrays, padded_rows
+from fastensemble_kernels.layout import MAX_BINS, NODE_FIELDS, NodeArrays, padded_rows
 from fastensemble_kernels.structs import allocate
 
-FEW_ROWS = 32
+FEW_ROWS, FEW_CELLS = 32, 2**18
 BATCH_BYTES, MAX_BATCH_ROWS = 2**22, 32768
 THREADED_WORK = 300_000  # about half a millisecond, in rows times trees or features
 WALK_COST = 16  # of a large tree, in small ones
@@ -40,7 +40,9 @@ class Predictor:
     ) -> None:
         is_used = np.zeros(len(features) + 1, bool)  # the spare place takes the leaves
         is_used[trees.feature] = True
-        self.binner = Binner(features, np.flatnonzero(is_used[:-1]))
+        bin_row = (np.cumsum(is_used) - is_used).astype(np.int32)
+        tested = np.zeros((bin_row[-1] + 1, MAX_BINS), bool)
+        self.binner = Binner(features, np.flatnonzero(is_used[:-1]), tested)
         self.n_used, self.n_trees, self.n_outputs = len(self.binner.chosen), len(trees), len(baseline)
         if self.n_used > MAX_USED_FEATURES:
             raise ValueError(
@@ -67,11 +69,19 @@ class Predictor:
             sweep_values=np.empty(sweep_start[-1], np.float64),
         )
         nodes = NodeArrays(**{name: getattr(trees, name) for name in NODE_FIELDS})
-        pack_trees(nodes, len(trees), (np.cumsum(is_used) - is_used).astype(np.int32), self.packed)
+        pack_trees(nodes, len(trees), bin_row, self.packed, tested.view(np.uint8))
         self._row_models: dict[Any, tuple[Callable[..., None], few_rows.RowModel]] = {}
 
     def predict(self, table: Table, link: int, n_threads: int) -> NDArray[np.float64]:
         """(rows, outputs), or two columns of probabilities for the logistic links."""
+        is_few = table.n_rows <= FEW_ROWS and table.n_rows * table.n_columns <= FEW_CELLS
+        if is_few and not table.columns and table.resident is None:
+            block = table.matrix if table.selection is None else table.matrix_rows()
+            few = self.predict_few(
+                np.asarray(block.toarray() if table.is_sparse else block, np.float64), link
+            )
+            if few is not None:
+                return few
         out = np.empty((table.n_rows, self.out_width(link)))
 
         def predict_range(rows: slice) -> None:

@@ -49,7 +49,7 @@ class CpuBooster:
         self.team, self.n_outputs, scales = team, task.loss.n_outputs, Scales.of(task)
         self.kernel = task.loss.kernel
         self.rows = new_rows(task, scales, min(team.size, -(-bins.n_rows // MIN_BLOCK_ROWS)))
-        rules, panels = _rules(task, scales), plan_panels(bins)
+        rules, panels = _rules(task, scales), plan_panels(bins, task.limits.min_leaf_rows)
         is_small = bins.n_rows * bins.n_features <= SMALL_TREE_CELLS
         self.class_trees = None
         if is_small and self.n_outputs > max(team.size, 2):
@@ -57,7 +57,7 @@ class CpuBooster:
                 new_grower(new_team(1), bins, panels, self.rows, rules, task, team.size)
                 for _ in range(team.size)
             ]
-            tree_work = rules.max_leaves * int(panels.first_cell[-1]) + bins.n_rows * bins.n_features
+            tree_work = rules.max_leaves * panels.n_cells + bins.n_rows * bins.n_features
             at_once = min(max(CLASS_TREE_WORK // (tree_work + 1), 1) * team.size, self.n_outputs)
             capacity = len(growers[0].tree.memory)
             for grower in growers:
@@ -142,7 +142,7 @@ def new_grower(
     n_growers: int = 1,
 ) -> state.Grower:
     n_words, n_panels, n_blocks = 1 + task.wide, panels.count, rows.n_blocks
-    histogram_cells = state.SUMS * max(int(panels.first_cell[-1]), 1)
+    histogram_cells = state.SUMS * max(panels.n_cells, 1)
     affordable = POOL_BYTES // (8 * histogram_cells * n_growers)
     width = max(min(team.size if team.size <= 2 else 2 * team.size, affordable // 4), 1)
     n_nodes = 3 * rules.max_leaves + 2 * width

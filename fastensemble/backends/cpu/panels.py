@@ -12,9 +12,12 @@ from fastensemble_kernels.layout import MAX_BINS, PANEL_FEATURES, Bins
 SPARSE_PANEL_CELLS = 32768  # their tallies fit the second-level cache
 
 
-def plan_panels(bins: Bins) -> Panels:
-    n_dense, n_features = bins.n_dense, bins.n_features
-    first_cell = starts_of(-(-bins.n_bins[bins.feature_at] // LANES) * LANES)
+def plan_panels(bins: Bins, min_leaf_rows: int) -> Panels:
+    """The last sparse features are left out if they have too few entries to fill a leaf."""
+    n_dense = n_features = bins.n_dense
+    if n_dense < bins.n_features:
+        n_features += int(np.flatnonzero(np.diff(bins.entry_start) >= min_leaf_rows).max(initial=-1)) + 1
+    first_cell = starts_of(-(-bins.n_bins[bins.feature_at[:n_features]] // LANES) * LANES)
     sparse_panel = (first_cell[n_dense:-1] - first_cell[n_dense]) // SPARSE_PANEL_CELLS
     sparse_starts = n_dense + np.flatnonzero(np.diff(sparse_panel, prepend=-1))
     first_slot = np.concatenate([np.arange(0, n_dense, PANEL_FEATURES), sparse_starts, [n_features]])
@@ -23,6 +26,7 @@ def plan_panels(bins: Bins) -> Panels:
     panels = Panels(
         count=len(first_slot) - 1,
         n_dense=-(-n_dense // PANEL_FEATURES),
+        n_cells=first_cell[-1],
         first_slot=first_slot,
         first_cell=first_cell,
         tally_cell=np.where(

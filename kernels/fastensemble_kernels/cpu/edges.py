@@ -6,9 +6,26 @@ import sys
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble_kernels.jit import inline, kernel
+from fastensemble_kernels.jit import inline, inner, kernel
+from fastensemble_kernels.structs import Struct
 
 LARGEST = sys.float_info.max
+CONSTANT, TOO_FEW_VALUES = -1, -2  # in place of a column's number of edges
+
+
+class SortedColumns(Struct):
+    n_columns: int
+    n_rows: int  # the rows that a column does not store are zeros
+    start: NDArray[np.int64]  # by column, and one more
+    stored: NDArray[np.float64]  # ascending within a column, with NaN last
+    max_bins: int
+    shared_bins: int  # in place of max_bins, for a column with more than `nearly_all` zeros
+    nearly_all: float
+    min_values: int  # besides the commonest one
+    values: NDArray[np.float64]  # room for the longest column and a zero
+    counts: NDArray[np.int64]
+    n_edges: NDArray[np.int64]  # the result, by column
+    edges: NDArray[np.float64]  # those of all the columns, end to end
 
 
 @inline
@@ -18,8 +35,8 @@ def _between(low: float, high: float) -> float:
     return middle if low <= middle < high else low
 
 
-@kernel
-def choose_edges(
+@inner
+def _place_edges(
     values: NDArray[np.float64],
     counts: NDArray[np.int64],
     n_values: int,
@@ -54,3 +71,58 @@ def choose_edges(
                 0,
             )
     return n_edges
+
+
+@kernel
+def choose_edges(
+    values: NDArray[np.float64],
+    counts: NDArray[np.int64],
+    n_values: int,
+    max_bins: int,
+    edges: NDArray[np.float64],
+) -> int:
+    return _place_edges(values, counts, n_values, max_bins, edges)
+
+
+@inline
+def _count_values(job: SortedColumns, column: int) -> int:
+    """Fill `values` and `counts` with a column's distinct numbers. Returns how many there are."""
+    at, stop, stored, values, counts = (
+        job.start[column],
+        job.start[column + 1],
+        job.stored,
+        job.values,
+        job.counts,
+    )
+    n_zeros, n_values = job.n_rows - (stop - at), 0
+    while at < stop and math.isnan(stored[stop - 1]):
+        stop -= 1
+    while at < stop or n_zeros:
+        if n_zeros and (at == stop or stored[at] >= 0):
+            value, count, n_zeros = 0.0, n_zeros, 0
+        else:
+            value, count, at = stored[at], 1, at + 1
+        if n_values and value == values[n_values - 1]:
+            counts[n_values - 1] += count
+        else:
+            values[n_values], counts[n_values] = value, count
+            n_values += 1
+    return n_values
+
+
+@kernel
+def choose_column_edges(job: SortedColumns) -> None:
+    edges = job.edges
+    for column in range(job.n_columns):
+        n_values, n_present, commonest, n_zeros = _count_values(job, column), 0, 0, 0
+        for at in range(n_values):
+            n_present, commonest = n_present + job.counts[at], max(commonest, job.counts[at])
+            n_zeros += job.counts[at] * (job.values[at] == 0)
+        if n_present - commonest < job.min_values:
+            job.n_edges[column] = TOO_FEW_VALUES
+        elif n_values == 0 or (n_values == 1 and n_present == job.n_rows):
+            job.n_edges[column] = CONSTANT
+        else:
+            max_bins = job.shared_bins if n_zeros > job.nearly_all * n_present else job.max_bins
+            job.n_edges[column] = _place_edges(job.values, job.counts, n_values, max_bins, edges)
+            edges = edges + job.n_edges[column]

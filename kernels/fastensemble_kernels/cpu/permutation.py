@@ -35,7 +35,7 @@ def _loss(trial: Trial, nodes: NDArray[np.int64], word: int, row: int, column: i
     while word >= 0:
         feature = bin_row_of(word)
         source = donor if trial.column[feature] == column else row
-        word = nodes[next_node(word, trial.bins[source * trial.n_used + feature])]
+        word = nodes[next_node(0, word, trial.bins[source * trial.n_used + feature])]
     miss = trial.answers[~(word >> CHILD_SHIFT)] - trial.target[row]
     return trial.weights[row] * (1.0 * (miss != 0) if trial.counts_mistakes else miss * miss)
 
@@ -62,4 +62,4 @@ def add_permutation_losses(
                 last_visitor[column] = at
                 donor = rows[(at + 1 + below(mix(key, column), count - 1)) % count]
                 rises[column] += _loss(trial, nodes, word, row, column, donor) - unshuffled
-            word = nodes[next_node(word, trial.bins[row * trial.n_used + feature])]
+            word = nodes[next_node(0, word, trial.bins[row * trial.n_used + feature])]

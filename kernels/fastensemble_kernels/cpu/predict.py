@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fastensemble_kernels.intrinsics import choose, is_null, on_stack, prefetch
 from fastensemble_kernels.jit import inline, inner, kernel
-from fastensemble_kernels.layout import LEAF, NodeArrays
+from fastensemble_kernels.layout import LEAF, MAX_BINS, NodeArrays
 from fastensemble_kernels.structs import Struct
 from fastensemble_kernels.vectors import Vector, bits, full, gather, load, store, where
 
@@ -54,14 +54,21 @@ class Batch(Struct):
 
 
 @kernel
-def pack_trees(source: NodeArrays, n_trees: int, bin_row: NDArray[np.int32], packed: PackedTrees) -> None:
-    """`bin_row` gives, by feature, its row in a batch's bins. A child must come after its parent."""
+def pack_trees(
+    source: NodeArrays,
+    n_trees: int,
+    bin_row: NDArray[np.int32],
+    packed: PackedTrees,
+    tested: NDArray[np.uint8],
+) -> None:
+    """`bin_row` gives, by feature, its row in a batch's bins. Marks the thresholds of each row in `tested`."""
     for tree in range(n_trees):
         root, size = packed.start[tree], packed.start[tree + 1] - packed.start[tree]
         for node in range(root, root + size):
             is_leaf, shift = source.feature[node] == LEAF, source.missing_right[node]
             rule = bin_row[max(source.feature[node], 0)] << FEATURE_SHIFT | shift << SHIFT_BIT
             split = source.child[node] << CHILD_SHIFT | rule | source.threshold[node] - shift
+            tested[choose(is_leaf, 0, bin_row_of(rule) * MAX_BINS + source.threshold[node])] = 1
             packed.nodes[node] = choose(is_leaf, ~source.child[node] << CHILD_SHIFT, split)
         first = packed.sweep_start[tree]
         if packed.sweep_start[tree + 1] == first:

@@ -83,7 +83,7 @@ def _plan_shares(grower: Grower) -> int:
     for build in range(grower.n_builds):
         rows += grower.nodes[grower.builds[build].node].count * n_panels
     grower.cells_added += int(rows) // max(n_panels, 1) * grower.bins.n_features
-    grower.work += int(rows) + grower.n_builds * grower.panels.first_cell[grower.bins.n_features] // 4
+    grower.work += int(rows) + grower.n_builds * grower.panels.n_cells // 4
     share_rows = max(rows / (SHARES_PER_THREAD * grower.team.size), MIN_SHARE_ROWS)
     most_shares = grower.rows.n_blocks if grower.team.size > 1 else 1
     n_tasks = n_partials = 0

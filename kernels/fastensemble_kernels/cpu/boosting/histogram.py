@@ -53,9 +53,8 @@ STREAMED_SHARE = 0.7  # a root with more of the rows reads them all in order; th
 
 @inline
 def histogram_of(grower: Grower, node: int, slot: int) -> NDArray[np.float64]:
-    first_cell = grower.panels.first_cell
     return grower.pool + SUMS * (
-        grower.nodes[node].histogram * first_cell[grower.bins.n_features] + first_cell[slot]
+        grower.nodes[node].histogram * grower.panels.n_cells + grower.panels.first_cell[slot]
     )
 
 

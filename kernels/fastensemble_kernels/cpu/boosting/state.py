@@ -54,6 +54,7 @@ class Panels(Struct):
 
     count: int
     n_dense: int
+    n_cells: int  # of them all
     first_slot: NDArray[np.int64]  # by panel, and one more
     first_cell: NDArray[np.int64]  # by slot, and one more; multiples of LANES
     tally_cell: NDArray[np.int64]  # by slot: where its bins start in a tally

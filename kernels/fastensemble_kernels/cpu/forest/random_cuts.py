@@ -22,15 +22,13 @@ from fastensemble_kernels.cpu.forest.state import (
     Node,
     split_code,
 )
-from fastensemble_kernels.cpu.forest.sums import LOAD_LANES, Gain
+from fastensemble_kernels.cpu.forest.sums import Gain, sum_where_between
 from fastensemble_kernels.cpu.hashing import mix
-from fastensemble_kernels.intrinsics import choose, count_ones
+from fastensemble_kernels.intrinsics import choose
 from fastensemble_kernels.jit import inline, inner
 from fastensemble_kernels.layout import MISSING_BIN
 from fastensemble_kernels.vectors import (
-    arange,
     bits,
-    every,
     full,
     largest,
     load,
@@ -38,7 +36,6 @@ from fastensemble_kernels.vectors import (
     minimum,
     smallest,
     store,
-    total,
     where,
 )
 
@@ -75,21 +72,12 @@ def random_sum_scan(gain_of: Gain) -> Scan:
         cut = draw_cut(grower, node, feature)
         if cut == NO_CUT:
             return best
-        shift, loads, n_left = cut >> MISSING_SHIFT, grower.loads + LOAD * node.start, 0
-        weights = sums = full(LANES, 0, np.float64)
-        for first in range(0, node.count, LANES):
-            goes_left = load(grower.node_bins + first, LANES) - shift <= cut - shift
-            goes_left &= arange(LANES, np.int64) < node.count - first
-            row_loads = load(loads + LOAD * first, LOAD_LANES)
-            weights += where(goes_left, every(row_loads, LOAD, WEIGHT), 0)
-            sums += where(goes_left, every(row_loads, LOAD, VALUE), 0)
-            n_left += count_ones(bits(goes_left))
+        weight, value_sum, n_left = sum_where_between(grower, node, cut >> MISSING_SHIFT, cut & 255)
         if not (
-            leaves_are_large_enough(grower, node, n_left)
-            and leaves_are_heavy_enough(grower, node, total(weights))
+            leaves_are_large_enough(grower, node, n_left) and leaves_are_heavy_enough(grower, node, weight)
         ):
             return best
-        weights, sums = full(LANES, total(weights), np.float64), full(LANES, total(sums), np.float64)
+        weights, sums = full(LANES, weight, np.float64), full(LANES, value_sum, np.float64)
         gains = gain_of(sums, weights, node.value_sum - sums, node.weight - weights)
         return offer(best, gains, full(LANES, split_code(visit, 0, cut), np.int64))
 

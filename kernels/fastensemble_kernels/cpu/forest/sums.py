@@ -13,6 +13,7 @@ from fastensemble_kernels.cpu.forest.columns import (
     read_bins,
     read_sparse_bins,
     take_seen_bins,
+    within,
 )
 from fastensemble_kernels.cpu.forest.search import Best, Scan, offer
 from fastensemble_kernels.cpu.forest.state import (
@@ -27,7 +28,7 @@ from fastensemble_kernels.cpu.forest.state import (
     split_code,
 )
 from fastensemble_kernels.cpu.gains import poisson_gain, squares_gain
-from fastensemble_kernels.intrinsics import trailing_zeros
+from fastensemble_kernels.intrinsics import count_ones, trailing_zeros
 from fastensemble_kernels.jit import inline, inner
 from fastensemble_kernels.layout import MISSING_BIN, PANEL_BYTES
 from fastensemble_kernels.vectors import (
@@ -38,14 +39,17 @@ from fastensemble_kernels.vectors import (
     every,
     full,
     gather,
+    interleave,
     lane,
     load,
     store,
+    total,
     where,
 )
 
 Gain = Callable[[Vector, Vector, Vector, Vector], Vector]
 TINY = 32  # rows, up to which a node compares all pairs instead of filling a histogram
+FEW_BINS = 4  # up to which each bin is summed in turn; adding to one cell again and again is slow
 LOAD_LANES = LOAD * LANES
 
 
@@ -87,6 +91,24 @@ def list_offsets(grower: Grower, node: Node) -> None:
             store(grower.offsets + (TINY + first), where(is_row, at, node.count - 1))
 
 
+@inline
+def sum_where_between(grower: Grower, node: Node, low: int, high: int) -> tuple[float, float, int]:
+    """The weight, value and number of the rows whose entry in `node_bins` lies in [low, high]."""
+    loads, node_bins, count, n_rows = grower.loads + LOAD * node.start, grower.node_bins, node.count, 0
+    sums = full(LOAD_LANES, 0, np.float64)
+    for first in range(0, count, BYTE_LANES):
+        is_between = (load(node_bins + first, BYTE_LANES) - low <= high - low) & within(count, first)
+        marks = bits(is_between)
+        n_rows += count_ones(marks)
+        for at in range(first, min(first + BYTE_LANES, count) if marks else 0, LANES):
+            bins = load(node_bins + at, LANES)
+            is_added = (interleave(bins, bins) - low <= high - low) & (
+                arange(LOAD_LANES, np.int32) < LOAD * (count - at)
+            )
+            sums += where(is_added, load(loads + LOAD * at, LOAD_LANES), 0)
+    return total(every(sums, LOAD, WEIGHT)), total(every(sums, LOAD, VALUE)), n_rows
+
+
 @inner
 def _accumulate(grower: Grower, node: Node, feature: int) -> int:
     """Fill `occupied`, and `left_sums` with the loads up to each occupied bin. Returns how many there are."""
@@ -96,7 +118,12 @@ def _accumulate(grower: Grower, node: Node, feature: int) -> int:
         grower.cells,
         grower.seen,
     )
-    if grower.bins.slot[feature] < grower.bins.n_dense:
+    if grower.bins.slot[feature] < grower.bins.n_dense and grower.bins.n_bins[feature] <= FEW_BINS:
+        for bin_ in range(grower.bins.n_bins[feature]):
+            cell = cells + LOAD * bin_
+            cell[WEIGHT], cell[VALUE], n_rows = sum_where_between(grower, node, bin_, bin_)
+            seen[bin_] = n_rows > 0
+    elif grower.bins.slot[feature] < grower.bins.n_dense:
         for at in range(node.count):
             bin_ = node_bins[at]
             store(cells + LOAD * bin_, load(cells + LOAD * bin_, LOAD) + load(loads + LOAD * at, LOAD))
