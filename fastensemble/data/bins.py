@@ -27,10 +27,31 @@ def count_rows(tables: Sequence[Table]) -> int:
     return n_rows
 
 
-def bin_tables(features: Features, tables: Sequence[Table], n_threads: int) -> Bins:
-    """The rows of the tables, one after another."""
+def stored_counts(table: Table) -> tuple[NDArray[np.int64], int]:
+    """The entries that each column stores, and the rows that they belong to."""
+    if not table.is_sparse:
+        return np.full(table.n_columns, table.n_rows), table.n_rows
+    counts = np.bincount(table.matrix.indices, minlength=table.n_columns)
+    counts[list(table.columns)] = table.matrix.shape[0]
+    return counts, table.matrix.shape[0]
+
+
+def bin_tables(
+    features: Features,
+    tables: Sequence[Table],
+    n_threads: int,
+    whole: tuple[NDArray[np.int64], int] | None = None,
+) -> Bins:
+    """The rows of the tables, one after another.
+
+    The layout follows the `stored_counts` of the first table, or of the `whole` that it is a share of.
+    """
     n_rows, n_columns = count_rows(tables), tables[0].n_columns
-    (feature_at, n_dense), stride = _storage_order(features, tables[0]), padded_rows(n_rows)
+    counts, counted_rows = whole or stored_counts(tables[0])
+    n_stored = counts[features.column]
+    is_dense = n_stored >= DENSE_SHARE * counted_rows
+    feature_at = np.argsort(-np.where(is_dense, counted_rows, n_stored), kind="stable")
+    n_dense, stride = int(is_dense.sum()), padded_rows(n_rows)
     bins = Bins(
         n_rows=n_rows,
         n_columns=n_columns,
@@ -42,6 +63,7 @@ def bin_tables(features: Features, tables: Sequence[Table], n_threads: int) -> B
         n_bins=features.n_bins,
         slot=np.argsort(feature_at),
         feature_at=feature_at,
+        n_stored=n_stored[feature_at],
         by_column=allocate((n_dense, stride), np.uint8),
         by_row=allocate((-(-n_dense // PANEL_FEATURES), stride, PANEL_BYTES), np.uint8),
     )
@@ -64,16 +86,6 @@ def bin_tables(features: Features, tables: Sequence[Table], n_threads: int) -> B
     if n_dense < len(features):
         _add_entries(bins, Binner(features, feature_at[n_dense:]), tables)
     return bins
-
-
-def _storage_order(features: Features, table: Table) -> tuple[NDArray[np.int64], int]:
-    """The dense features, then the sparse ones from the fullest to the emptiest; and how many are dense."""
-    if not table.is_sparse:
-        return np.arange(len(features)), len(features)
-    shares = np.bincount(table.matrix.indices, minlength=table.n_columns) / table.matrix.shape[0]
-    shares[list(table.columns)] = 1
-    shares = np.minimum(shares[features.column], DENSE_SHARE)
-    return np.argsort(-shares, kind="stable"), int(np.count_nonzero(shares == DENSE_SHARE))
 
 
 def _add_entries(bins: Bins, binner: Binner, tables: Sequence[Table]) -> None:

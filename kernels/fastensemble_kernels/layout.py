@@ -4,7 +4,7 @@ column  : a column of the user's table.
 feature : one byte per row, derived from one column. A column may have several features, or none.
 bin     : a feature's value. 0 means missing, and 1 to 255 are ordered.
 split   : a row goes left when 1 <= bin <= threshold, or when it is missing and `missing_right` is 0.
-slot    : a feature's place in storage. Dense features come first, then sparse ones.
+slot    : a feature's place in storage. Dense features come first, then sparse ones, the fullest first.
 panel   : up to 28 dense features whose bins lie side by side, 32 bytes to a row.
 """
 
@@ -47,6 +47,7 @@ class Bins(Struct):
     n_bins: NDArray[np.int64]  # by feature, the missing bin included
     slot: NDArray[np.int64]  # by feature
     feature_at: NDArray[np.int64]  # by slot
+    n_stored: NDArray[np.int64]  # by slot: no fewer than its entries in the whole training table
     by_column: NDArray[np.uint8]  # (n_dense, stride)
     by_row: NDArray[np.uint8]  # (panels, stride, PANEL_BYTES)
     zero_bin: NDArray[np.uint8]  # by feature: the bin of the rows that have no entry

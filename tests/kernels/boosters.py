@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from fastensemble.backends.interface import NO_LIMIT, BoostingTask, TreeLimits
-from fastensemble.data.bins import bin_tables
+from fastensemble.data.bins import bin_tables, stored_counts
 from fastensemble.data.features import Features
 from fastensemble.data.table import Table
 from fastensemble.losses import classification_loss, regression_loss
@@ -23,8 +23,11 @@ def features_for(X):
     )
 
 
-def bins_for(X, features, as_sparse=False):
-    return bin_tables(features, [Table(*X.shape, sparse.csr_array(X) if as_sparse else X)], 1)
+def bins_for(X, features, as_sparse=False, rows=slice(None)):
+    whole, share = (
+        Table(*each.shape, sparse.csr_array(each) if as_sparse else each) for each in (X, X[rows])
+    )
+    return bin_tables(features, [share], 1, stored_counts(whole))
 
 
 def loss_named(name):

@@ -236,8 +236,8 @@ def test_two_shares_that_sum_their_histograms_grow_the_trees_of_the_whole(as_spa
     ]
     with (
         booster(bins_for(X, features, as_sparse), task, 1) as whole,
-        booster(bins_for(X[parts[0]], features, as_sparse), tasks[0], 2) as first,
-        booster(bins_for(X[parts[1]], features, as_sparse), tasks[1], 2) as second,
+        booster(bins_for(X, features, as_sparse, parts[0]), tasks[0], 2) as first,
+        booster(bins_for(X, features, as_sparse, parts[1]), tasks[1], 2) as second,
     ):
         a, b = first.grower, second.grower
         a.defers_scans, b.defers_scans, b.rows.first_row = 1, 1, parts[1].start

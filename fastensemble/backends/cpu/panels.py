@@ -14,9 +14,8 @@ SPARSE_PANEL_CELLS = 32768  # their tallies fit the second-level cache
 
 def plan_panels(bins: Bins, min_leaf_rows: int) -> Panels:
     """The last sparse features are left out if they have too few entries to fill a leaf."""
-    n_dense = n_features = bins.n_dense
-    if n_dense < bins.n_features:
-        n_features += int(np.flatnonzero(np.diff(bins.entry_start) >= min_leaf_rows).max(initial=-1)) + 1
+    n_dense = bins.n_dense
+    n_features = n_dense + int(np.count_nonzero(bins.n_stored[n_dense:] >= min_leaf_rows))
     first_cell = starts_of(-(-bins.n_bins[bins.feature_at[:n_features]] // LANES) * LANES)
     sparse_panel = (first_cell[n_dense:-1] - first_cell[n_dense]) // SPARSE_PANEL_CELLS
     sparse_starts = n_dense + np.flatnonzero(np.diff(sparse_panel, prepend=-1))

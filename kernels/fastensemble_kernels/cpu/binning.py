@@ -19,8 +19,8 @@ RUN = 128  # values binned together
 ADDRESS, STEP, LENGTH, TABLE, TARGET = range(5)
 SOURCE_FIELDS = 5
 # A search table is a header, FAN signposts (each the last edge of a group of FAN), and the edges, all padded
-# with inf. The header is a shortlist: the only FAN edges that matter, if there are no more, and the bins above
-# them. It starts with NaN if there are more.
+# with inf. The header is a shortlist: up to FAN edges that are the only ones that matter, and the bins
+# above them. It starts with NaN if more edges matter.
 SHORT_BINS, SIGNPOSTS, EDGES = FAN, 2 * FAN, 3 * FAN
 
 

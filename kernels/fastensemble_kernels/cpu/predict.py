@@ -61,7 +61,7 @@ def pack_trees(
     packed: PackedTrees,
     tested: NDArray[np.uint8],
 ) -> None:
-    """`bin_row` gives, by feature, its row in a batch's bins. Marks the thresholds of each row in `tested`."""
+    """`bin_row` gives each feature's row in a batch's bins. Marks each row's thresholds in `tested`."""
     for tree in range(n_trees):
         root, size = packed.start[tree], packed.start[tree + 1] - packed.start[tree]
         for node in range(root, root + size):

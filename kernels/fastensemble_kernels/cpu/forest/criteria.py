@@ -14,9 +14,8 @@ def criterion_kernel(criterion: str, many_classes: bool, is_random: bool) -> Ker
     if criterion == "absolute_error":
         return split_finder(random_median_scan if is_random else median_scan)
     if many_classes:
-        return split_finder(
-            (random_class_scan if is_random else classes.class_scan)(classes.GAINS[criterion])
-        )
+        scan_with = random_class_scan if is_random else classes.class_scan
+        return split_finder(scan_with(classes.GAINS[criterion]), classes.list_class_groups)
     if is_random:
         return split_finder(random_sum_scan(sums.GAINS[criterion]))
     return split_finder(sums.sum_scan(sums.GAINS[criterion]), sums.list_offsets)

@@ -68,11 +68,14 @@ def _sum_loads(grower: Grower, node: Node) -> int:
         totals[0], totals[1] = node.weight - node.value_sum, node.value_sum
         label = int(node.value_sum > 0)
     else:
-        for first in range(0, lanes, LANES):
+        for first in range(0, lanes + LANES, LANES):
             store(totals + first, full(LANES, 0, np.float64))
-        for at in range(node.count):
-            totals[int(loads[LOAD * at + VALUE])] += loads[LOAD * at + WEIGHT]
         label = int(loads[VALUE])
+        for at in range(node.count):
+            # Most rows are often of one class, and adding to one total again and again is slow.
+            own, weight = int(loads[LOAD * at + VALUE]), loads[LOAD * at + WEIGHT]
+            totals[choose(own == label, lanes + (at & LANES - 1), own)] += weight
+        totals[label] = total(load(totals + lanes, LANES))
     return label if grower.rules.n_classes and totals[label] == node.weight else MIXED
 
 

@@ -85,7 +85,9 @@ class Grower(Struct):
     counts: NDArray[np.int32]  # by bin
     occupied: NDArray[np.int32]
     left_sums: NDArray[np.float64]
-    class_totals: NDArray[np.float64]
+    class_totals: NDArray[np.float64]  # and a spare vector
+    class_groups: NDArray[np.int32]  # the first lane of each vector of classes that occur in the node
+    n_class_groups: int
     by_bin: NDArray[np.int32]  # absolute error only: positions in the node, sorted by bin
     partial_sums: NDArray[np.float64]  # absolute error only: two Fenwick trees of loads
 
