@@ -1,6 +1,7 @@
 """Fast ensemble learners with scikit-learn's API."""
 
 from fastensemble.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
+from fastensemble.compilation import warmup
 from fastensemble.forest.estimators import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
@@ -35,4 +36,5 @@ __all__ = [
     "VotingClassifier",
     "VotingRegressor",
     "load",
+    "warmup",
 ]

@@ -1,7 +1,7 @@
 """What random forests and extra trees share: their parameters, and `fit`."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -47,7 +47,7 @@ def forest_parameters(bootstrap: bool) -> str:
 
     Attributes
     ----------
-    estimators_ : list
+    estimators_ : sequence
         The trees, as estimators of their own.
     oob_score_ : float
         With `oob_score`: the score of the out-of-bag predictions.
@@ -92,8 +92,10 @@ class Forest(TreeRules):
         return self
 
     @property
-    def estimators_(self) -> list[DecisionTree]:
-        """Built anew on each use; the forest itself keeps its trees packed."""
+    def estimators_(self) -> Sequence[DecisionTree]:
+        """Each tree is made when it is read; the forest itself keeps them packed."""
+        from fastensemble.explain.views import TreeViews  # that package knows every estimator
+
         model, kind = self._model(), DecisionTreeClassifier if is_classifier(self) else DecisionTreeRegressor
         shared = {
             field.name: resolved(self, field.name) for field in fields(kind) if field.name != "splitter"
@@ -102,7 +104,7 @@ class Forest(TreeRules):
             shared["class_weight"] = "balanced"
         tree = kind(splitter="random" if self._draws_thresholds() else "best", **shared)
         classes = getattr(self, "classes_", None)
-        return [tree._holding(one_tree(model, index), classes) for index in range(len(model.trees))]
+        return TreeViews(np.arange(len(model.trees)), lambda at: tree._holding(one_tree(model, at), classes))
 
     def _member_outputs(self, X: Any) -> Iterator[NDArray[np.float64]]:
         return outputs_by_tree(self._model(), self._read(X), thread_count(self.n_jobs))

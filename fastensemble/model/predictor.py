@@ -158,7 +158,7 @@ class Predictor:
         n_rows = rows.stop - rows.start
         stride = padded_rows(n_rows + -n_rows % SWEEP_ROWS)
         totals = np.repeat(self.baseline, stride) if self.width == 1 else np.tile(self.baseline, n_rows)
-        bins = allocate((max(self.n_used, 1), stride), np.uint8)
+        bins = allocate((max(self.n_used, 1), stride), np.uint8, zeroed=False)
         self.binner.bin_rows(table, rows, bins)
         return Batch(n_rows=n_rows, stride=stride, bins=bins, totals=totals)
 

@@ -31,6 +31,8 @@ from fastensemble_kernels.structs import as_argument, numba_type
 F = TypeVar("F", bound=Callable[..., Any])
 OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_rewrites": True}
 DIGEST_BYTES = 32
+_declared: list["Kernel"] = []
+_families: list[tuple[Callable[..., Any], tuple[tuple[Any, ...], ...]]] = []
 
 
 def cache_folder() -> Path:
@@ -113,6 +115,7 @@ class Kernel:
     def __init__(self, function: Callable[..., Any]) -> None:
         _name_variant(function)
         self.function = function
+        _declared.append(self)
         *self.parameters, self.result = map(numba_type, function.__annotations__.values())
 
     @cached_property
@@ -144,6 +147,25 @@ class Kernel:
 
 
 kernel = Kernel
+
+
+def variants(*arguments: tuple[Any, ...]) -> Callable[[F], F]:
+    """Marks a function that makes a kernel, with every tuple of arguments that it can be given."""
+
+    def declare(make: F) -> F:
+        cached = cache(make)
+        _families.append((cached, arguments))
+        return cast(F, cached)
+
+    return declare
+
+
+def compile_declared_kernels() -> None:
+    for make, arguments in _families:
+        for variant in arguments:
+            make(*variant)
+    for declared in _declared:
+        declared.compiled  # noqa: B018
 
 
 def _callee(function: F, **options: bool) -> F:

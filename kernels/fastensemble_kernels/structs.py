@@ -5,6 +5,7 @@ it, and integers of every width are read as int64. A `Struct` bundles such point
 a kernel as one address, which keeps calls and compilation cheap.
 """
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, get_args, get_origin
@@ -28,10 +29,10 @@ CACHE_LINE = 64
 FIELD_BYTES = 8
 
 
-def allocate(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Zeros that start on a cache line, followed by a spare line that a vector may run into."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 2 * CACHE_LINE, np.uint8)
+def allocate(shape: int | tuple[int, ...], dtype: DTypeLike, zeroed: bool = True) -> NDArray[Any]:
+    """An array that starts on a cache line, followed by a spare line that a vector may run into."""
+    size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
+    raw = (np.zeros if zeroed else np.empty)(size + 2 * CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
 
@@ -74,8 +75,8 @@ S = TypeVar("S", bound=Struct)
 class Records(Generic[S]):
     """Structs side by side. A kernel indexes them; Python reads `memory` as a structured array."""
 
-    def __init__(self, struct: type[S], count: int) -> None:
-        self.memory = allocate(count, struct.dtype)
+    def __init__(self, struct: type[S], count: int, zeroed: bool = True) -> None:
+        self.memory = allocate(count, struct.dtype, zeroed)
         self.address: int = self.memory.ctypes.data
         self.members: Sequence[S] = ()
 

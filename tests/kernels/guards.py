@@ -16,9 +16,10 @@ def guarded_buffers():
     """No byte may change before a buffer, or beyond the spare line that `allocate` promises after it."""
     original, handed_out = structs.allocate, []
 
-    def allocate(shape, dtype):
+    def allocate(shape, dtype, zeroed=True):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         raw = original(GUARD + size + LINE + GUARD, np.uint8)
+        raw[:] = 0 if zeroed else PATTERN
         raw[:GUARD] = raw[-GUARD:] = PATTERN
         handed_out.append((raw, sys._getframe(1).f_code.co_name, sys._getframe(1).f_lineno))
         return raw[GUARD : GUARD + size].view(dtype).reshape(shape)

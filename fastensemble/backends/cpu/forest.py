@@ -103,8 +103,8 @@ def _grower(bins: Bins, rules: state.Rules) -> state.Grower:
         rules=rules,
         capacity=capacity,
         rows=allocate(2 * capacity + TINY, np.int32),
-        loads=allocate((2 * capacity + 1, state.LOAD), np.float64),
-        pending=Records(state.Node, 2 * n_leaves),
+        loads=allocate((2 * capacity + 1, state.LOAD), np.float64, zeroed=False),
+        pending=Records(state.Node, 2 * n_leaves, zeroed=False),
         queue=Heap(items=allocate(n_leaves, np.int64)),
         column_order=np.arange(bins.n_columns, dtype=np.int32),
         swapped=allocate(bins.n_columns, np.int32),
@@ -121,6 +121,8 @@ def _grower(bins: Bins, rules: state.Rules) -> state.Grower:
         class_groups=allocate(lanes, np.int32),
         by_bin=allocate(n_medians, np.int32),
         partial_sums=allocate((2 * n_medians, state.LOAD), np.float64),
-        nodes=NodeArrays(**{name: allocate(2 * n_leaves, dtype) for name, dtype in NODE_FIELDS.items()}),
-        values=allocate((n_leaves, max(rules.n_classes, 1)), np.float64),
+        nodes=NodeArrays(
+            **{name: allocate(2 * n_leaves, dtype, zeroed=False) for name, dtype in NODE_FIELDS.items()}
+        ),
+        values=allocate((n_leaves, max(rules.n_classes, 1)), np.float64, zeroed=False),
     )

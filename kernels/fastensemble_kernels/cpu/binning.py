@@ -1,14 +1,13 @@
 """Numbers to bins, and bins by column to bins by row."""
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble_kernels.intrinsics import choose, count_ones, on_stack, pointer_to, prefetch_for_later
-from fastensemble_kernels.jit import Kernel, inline, inner, kernel
+from fastensemble_kernels.jit import Kernel, inline, inner, kernel, variants
 from fastensemble_kernels.layout import MISSING_BIN, PANEL_BYTES, PANEL_FEATURES, Bins
 from fastensemble_kernels.structs import CACHE_LINE
 from fastensemble_kernels.vectors import bits, convert, full, load, store, where
@@ -68,7 +67,7 @@ def _find_bins(table: NDArray[Any], values: NDArray[Any], count: int, out: NDArr
         )
 
 
-@cache
+@variants((np.dtype(np.float32),), (np.dtype(np.float64),))
 def number_binner(dtype: Any) -> Kernel:
     """The kernel for float32 or for float64 values and tables."""
     real, per_line = dtype.type, CACHE_LINE // dtype.itemsize

@@ -1,6 +1,5 @@
 """Predicting a handful of rows of a float array in one call: all the trees take their steps together."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from fastensemble_kernels.cpu.binning import find_bin
 from fastensemble_kernels.cpu.links import link_row
 from fastensemble_kernels.cpu.predict import CHILD_SHIFT, PackedTrees, bin_row_of, next_node
 from fastensemble_kernels.intrinsics import on_stack, pointer_to
-from fastensemble_kernels.jit import Kernel, kernel
+from fastensemble_kernels.jit import Kernel, kernel, variants
 from fastensemble_kernels.structs import Struct
 
 MAX_FEATURES = 16384
@@ -32,7 +31,7 @@ class RowModel(Struct):
     divisor: float
 
 
-@cache
+@variants((np.dtype(np.float32),), (np.dtype(np.float64),))
 def few_rows_kernel(dtype: Any) -> Kernel:
     real = dtype.type
 

@@ -4,14 +4,13 @@ A pointwise loss maps vectors of scores and targets to (loss, gradient, hessian)
 """
 
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 
 from fastensemble_kernels.cpu.boosting.state import LANES, TRAINING, VALIDATION, Rows
 from fastensemble_kernels.cpu.elementary import exp32, log32
 from fastensemble_kernels.intrinsics import is_null
-from fastensemble_kernels.jit import Kernel, inline, kernel
+from fastensemble_kernels.jit import Kernel, inline, kernel, variants
 from fastensemble_kernels.vectors import (
     Vector,
     absolute,
@@ -141,7 +140,7 @@ def block_range(rows: Rows, block: int) -> tuple[int, int]:
     return block * rows.block_rows, min((block + 1) * rows.block_rows, rows.n_rows)
 
 
-@cache
+@variants(*((name,) for name in LOSSES))
 def gradient_task(name: str) -> Kernel:
     evaluate = LOSSES[name]
 

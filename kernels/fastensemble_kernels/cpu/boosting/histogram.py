@@ -1,7 +1,6 @@
 """Summing the words of a node's rows, by bin, for one panel of features."""
 
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +28,7 @@ from fastensemble_kernels.intrinsics import (
     prefetch,
     prefetch_for_later,
 )
-from fastensemble_kernels.jit import Kernel, inline, inner, kernel
+from fastensemble_kernels.jit import Kernel, inline, inner, kernel, variants
 from fastensemble_kernels.layout import MAX_BINS, PANEL_BYTES
 from fastensemble_kernels.vectors import (
     Vector,
@@ -168,7 +167,7 @@ def _list_next_rows(grower: Grower, node: int, chunk: Chunk, streams: bool) -> i
     return count
 
 
-@cache
+@variants((1,), (2,))
 def histogram_task(n_words: int) -> Kernel:
     drain, add_chunk = _drainer(n_words), _dense_tallier(n_words)
 

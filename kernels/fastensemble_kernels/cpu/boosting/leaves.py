@@ -1,7 +1,5 @@
 """The end of a tree: leaf weights, the line search of the robust losses, and the update of the scores."""
 
-from functools import cache
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,7 +7,7 @@ from fastensemble_kernels.cpu.boosting.gradients import block_range
 from fastensemble_kernels.cpu.boosting.partition import partition_node, span_of
 from fastensemble_kernels.cpu.boosting.state import Grower
 from fastensemble_kernels.intrinsics import choose, is_null
-from fastensemble_kernels.jit import Kernel, inline, inner, kernel
+from fastensemble_kernels.jit import Kernel, inline, inner, kernel, variants
 from fastensemble_kernels.layout import LEAF
 from fastensemble_kernels.vectors import full, lane, reinterpret
 
@@ -53,7 +51,7 @@ def _weighted_quantile(
     return _unsortable(prefix)
 
 
-@cache
+@variants(("",), ("quantile",), ("huber",))
 def leaf_task(loss: str) -> Kernel:
     is_huber = loss == "huber"
     searches = is_huber or loss == "quantile"

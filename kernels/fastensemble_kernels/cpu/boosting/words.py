@@ -1,7 +1,6 @@
 """The start of a tree: draw its rows, and round their gradients and hessians to integers."""
 
 import math
-from functools import cache
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from fastensemble_kernels.cpu.boosting.state import (
     Grower,
 )
 from fastensemble_kernels.cpu.hashing import mix, row_uniforms
-from fastensemble_kernels.jit import Kernel, inline, inner, kernel
+from fastensemble_kernels.jit import Kernel, inline, inner, kernel, variants
 from fastensemble_kernels.vectors import (
     Vector,
     arange,
@@ -71,7 +70,7 @@ def _round_at_random(value: Vector, noise: Vector) -> Vector:
     return where(value - whole > noise, whole + 1, whole)
 
 
-@cache
+@variants((1,), (2,))
 def words_task(n_words: int) -> Kernel:
     integer = np.int32 if n_words == 1 else np.int64
 
