@@ -299,6 +299,8 @@ def test_ctrl_c_leaves_no_thread_and_no_half_fitted_estimator(model):
     threads = set(threading.enumerate())
     with ctrl_c_after(0.3), pytest.raises(KeyboardInterrupt):
         model.fit(*numbers(2, 20_000))
+    for thread in set(threading.enumerate()) - threads:
+        thread.join(1)  # a pool cannot wait for a thread that it was just starting
     assert set(threading.enumerate()) <= threads
     with pytest.raises(NotFittedError):
         model.predict([[0] * 4])

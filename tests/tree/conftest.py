@@ -1,0 +1,1 @@
+from tests.meta.conftest import seeded_default_generator  # noqa: F401
