@@ -4,6 +4,7 @@ import multiprocessing
 import pickle
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -299,8 +300,8 @@ def test_ctrl_c_leaves_no_thread_and_no_half_fitted_estimator(model):
     threads = set(threading.enumerate())
     with ctrl_c_after(0.3), pytest.raises(KeyboardInterrupt):
         model.fit(*numbers(2, 20_000))
-    for thread in set(threading.enumerate()) - threads:
-        thread.join(1)  # a pool cannot wait for a thread that it was just starting
+    for _ in range(100):  # a pool cannot wait for a thread that it was just starting, which ends by itself
+        time.sleep(0 if set(threading.enumerate()) <= threads else 0.01)
     assert set(threading.enumerate()) <= threads
     with pytest.raises(NotFittedError):
         model.predict([[0] * 4])

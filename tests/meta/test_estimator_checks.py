@@ -1,6 +1,7 @@
 """scikit-learn's own checks. They fail only where they fail for its estimator of the same name."""
 
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastensemble as fe
@@ -14,7 +15,7 @@ ESTIMATORS = [
     fe.ExtraTreesRegressor(5),
     fe.BaggingClassifier(n_estimators=5),
     fe.BaggingRegressor(n_estimators=5),
-    fe.BaggingClassifier(LogisticRegression(), 3),
+    fe.BaggingClassifier(DecisionTreeClassifier()),
     fe.AdaBoostClassifier(n_estimators=5),
     fe.AdaBoostClassifier(LogisticRegression(C=1000), n_estimators=3, algorithm="SAMME"),
     fe.AdaBoostRegressor(n_estimators=5),
