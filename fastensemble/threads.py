@@ -13,6 +13,7 @@ import joblib
 
 T = TypeVar("T")
 R = TypeVar("R")
+THREADED_ROWS = 50_000  # from which work on a whole column is worth a task
 
 
 @cache

@@ -1,11 +1,11 @@
 """Choosing the edges of the bins of numeric columns."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from fastensemble.data.table import ALL_ROWS, Rows, Sampling, Table
 from fastensemble.randomness import sample_rows
@@ -113,10 +113,8 @@ def _sorted_dense(
 def _sorted_sparse(
     table: Table, positions: list[int], rows: Rows, n_rows: int
 ) -> tuple[NDArray[np.int64], Edges]:
-    """Sorts all the entries, and then deals them to their columns, which keeps that order."""
     block = table.sparse_columns(np.array(positions), rows)
-    order = np.argsort(block.data)
-    columns = np.repeat(np.arange(len(positions), dtype=np.int32), np.diff(block.indptr))[order]
-    one_entry_to_a_row = block.data[order], columns, np.arange(len(order) + 1)
-    by_column = sparse.csr_array(one_entry_to_a_row, shape=(len(order), len(positions))).tocsc()
-    return block.indptr.astype(np.int64), by_column.data.astype(np.float64)
+    stored = block.data.astype(np.float64)
+    for start, stop in pairwise(block.indptr.tolist()):
+        stored[start:stop].sort()
+    return block.indptr.astype(np.int64), stored

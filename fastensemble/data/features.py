@@ -12,6 +12,7 @@ from fastensemble.data.edges import find_edges
 from fastensemble.data.schema import Schema
 from fastensemble.data.table import Table
 from fastensemble.randomness import key_for
+from fastensemble.threads import THREADED_ROWS, map_in_threads
 from fastensemble_kernels.layout import MAX_BINS
 
 MAX_EDGES = MAX_BINS - 2  # of one feature; a column with more becomes several features
@@ -120,10 +121,14 @@ def learn_features(
     )
     for_new_rows, for_training = [], []
     encoder = LevelEncoder(table, level_counts, responses, max_bins)
+    encoded = map_in_threads(
+        encoder.encode, list(level_counts), n_threads if table.n_rows >= THREADED_ROWS else 1
+    )
+    tables_of = dict(zip(level_counts, encoded, strict=True))
     for position in range(table.n_columns):
         if position in level_counts:
             codes = table.column(position)
-            tables = encoder.encode(position)
+            tables = tables_of[position]
             for_new_rows += [(position, _NO_EDGES, by_fold[0]) for by_fold in tables]
             if any((by_fold != by_fold[0]).any() for by_fold in tables):
                 for_training += [(position, _NO_EDGES, by_fold.ravel()) for by_fold in tables]

@@ -13,6 +13,7 @@ from fastensemble.data.encoding import PLAIN, Encoding, Levels, learn_encoding
 from fastensemble.data.matrices import KERNEL_DTYPES, empty_columns, huge_integer_columns
 from fastensemble.data.sources import Label, Source, open_table
 from fastensemble.data.table import Table
+from fastensemble.threads import THREADED_ROWS, map_in_threads
 
 _EMPTY = Encoding(NOTHING)
 _MOST_NAMES_SHOWN = 10
@@ -112,7 +113,9 @@ class Schema:
         return source.select([positions[label] for label in self.labels])
 
 
-def read_training_table(X: Any, categorical_features: Any = "from_dtype") -> tuple[Schema, Table]:
+def read_training_table(
+    X: Any, categorical_features: Any = "from_dtype", n_threads: int = 1
+) -> tuple[Schema, Table]:
     """Learn the schema of `X` and read it.
 
     Text, category and enum columns are always categorical. `categorical_features` may add others,
@@ -125,14 +128,19 @@ def read_training_table(X: Any, categorical_features: Any = "from_dtype") -> tup
     if source.matrix is not None:
         positions.update(huge_integer_columns(source.matrix))
         encodings = dict.fromkeys(empty_columns(source.matrix), _EMPTY)
-    columns = {}
-    for position in sorted(positions):
+
+    def read(position: int) -> tuple[Encoding, Any]:
         subject = _subject(source.labels, position)
         column = source.read(position, subject)
         if position in requested:
             column = factorized(column)
-        encodings[position] = learn_encoding(column, is_categorical=position in requested)
-        columns[position] = encodings[position].encode(column, subject)
+        encoding = learn_encoding(column, is_categorical=position in requested)
+        return encoding, encoding.encode(column, subject)
+
+    columns, ordered = {}, sorted(positions)
+    results = map_in_threads(read, ordered, n_threads if source.n_rows >= THREADED_ROWS else 1)
+    for position, (encoding, values) in zip(ordered, results, strict=True):
+        encodings[position], columns[position] = encoding, values
     schema = _schema_of(source.n_columns, source.labels, encodings)
     return schema, Table(source.n_rows, source.n_columns, source.matrix, columns)
 

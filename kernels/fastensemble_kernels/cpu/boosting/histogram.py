@@ -58,6 +58,17 @@ def histogram_of(grower: Grower, node: int, slot: int) -> NDArray[np.float64]:
 
 
 @inline
+def cells_of(grower: Grower, slot: int) -> int:
+    return grower.panels.first_cell[slot + 1] - grower.panels.first_cell[slot]
+
+
+@inline
+def rows_in(runs: NDArray[np.float64], n_cells: int) -> float:
+    """Of one feature's histogram. If it is 0, the other cells may hold anything."""
+    return runs[SUMS * n_cells - 1]
+
+
+@inline
 def _unpack_packed(tally: NDArray[np.int64]) -> tuple[Vector, Vector]:
     word = load(tally, CELLS)
     return convert(word >> GRADIENT_SHIFT, np.int32), word & (1 << GRADIENT_SHIFT) - 1
@@ -86,18 +97,24 @@ def _drainer(n_words: int) -> Callable[..., None]:
         """Move tallies into a panel's histogram: all of them, or only those with a crowded cell."""
         panels, gradient_unit, hessian_unit = grower.panels, grower.gradient_unit, grower.hessian_unit
         first_slot = panels.first_slot[panel]
+        is_whole = scratch.chunk.is_whole and not grower.defers_scans  # so nothing will be added to it
+        skips_empty = is_whole and panel >= panels.n_dense
         for slot in range(first_slot, panels.first_slot[panel + 1]):
             tally = scratch.tally + n_words * panels.tally_cell[slot]
-            n_cells = panels.first_cell[slot + 1] - panels.first_cell[slot]
-            if not is_final:
+            n_cells = cells_of(grower, slot)
+            runs = target + SUMS * (panels.first_cell[slot] - panels.first_cell[first_slot])
+            is_fresh = scratch.drained[slot - first_slot] == 0
+            if not is_final or (skips_empty and is_fresh):
                 seen = load(tally, group_words)
                 for cell in range(CELLS, n_cells, CELLS):
                     seen |= load(tally + n_words * cell, group_words)
-                if bits(every(seen, n_words, count_word) & CHUNK_ROWS != 0) == 0:
+                counts_seen = every(seen, n_words, count_word)
+                if not is_final and bits(counts_seen & CHUNK_ROWS != 0) == 0:
                     continue
-            is_fresh = scratch.drained[slot - first_slot] == 0
+                if is_final and bits(counts_seen != 0) == 0:
+                    runs[SUMS * n_cells - 1] = 0
+                    continue
             scratch.drained[slot - first_slot] = not is_final
-            runs = target + SUMS * (panels.first_cell[slot] - panels.first_cell[first_slot])
             gradient = hessian = count = full(CELLS, 0, np.float64)
             for cell in range(0, n_cells, CELLS):
                 high, low = unpack(tally + n_words * cell)
@@ -227,6 +244,7 @@ def histogram_task(n_words: int) -> Kernel:
         first_slot, stop_slot = panels.first_slot[panel], panels.first_slot[panel + 1]
         histogram, partial_size = histogram_of(grower, node, first_slot), SUMS * panels.max_cells
         partials = grower.partials + share.first_partial * partial_size
+        scratch.chunk.is_whole = share.count == 1
         scratch.chunk.block = share.index * n_blocks // share.count
         scratch.chunk.stop_block = (share.index + 1) * n_blocks // share.count
         tally_rows(

@@ -8,7 +8,7 @@ and then in order of rank.
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble_kernels.cpu.boosting.histogram import histogram_of
+from fastensemble_kernels.cpu.boosting.histogram import cells_of, histogram_of, rows_in
 from fastensemble_kernels.cpu.boosting.state import (
     COUNT,
     GRADIENT,
@@ -38,6 +38,8 @@ from fastensemble_kernels.vectors import (
     store,
     where,
 )
+
+FEATURE_CELLS = SUMS * MAX_BINS
 
 
 @inline
@@ -99,7 +101,7 @@ def _scan_feature(
     grower: Grower, node: Node, slot: int, runs: NDArray[np.float64], tier: int, best: Split
 ) -> None:
     n_cells, feature = (
-        grower.panels.first_cell[slot + 1] - grower.panels.first_cell[slot],
+        cells_of(grower, slot),
         grower.bins.feature_at[slot],
     )
     gradients, hessians, counts = runs + GRADIENT * n_cells, runs + HESSIAN * n_cells, runs + COUNT * n_cells
@@ -163,27 +165,35 @@ def _scan_feature(
 
 
 @inline
-def _restore_zero_bin(runs: NDArray[np.float64], n_cells: int, zero_bin: int, node: Node) -> None:
-    """A sparse feature's tally lacks the rows without an entry: they are what is left of the node."""
+def _add_zero_bin(
+    runs: NDArray[np.float64], n_cells: int, zero_bin: int, node: Node, out: NDArray[np.float64]
+) -> None:
+    """A sparse feature's histogram lacks the rows without an entry: they are what is left of the node."""
     for index in range(SUMS):
-        run = runs + index * n_cells
+        first = index * n_cells
         whole = node.gradient if index == GRADIENT else node.hessian if index == HESSIAN else node.count
-        absent = whole - run[n_cells - 1]
+        absent = whole - runs[first + n_cells - 1]
         for cell in range(0, n_cells, LANES):
-            sums = load(run + cell, LANES)
-            store(run + cell, where(arange(LANES, np.int32) + cell >= zero_bin, sums + absent, sums))
+            sums = load(runs + (first + cell), LANES)
+            store(
+                out + (first + cell), where(arange(LANES, np.int32) + cell >= zero_bin, sums + absent, sums)
+            )
 
 
 @inner
-def _scan_if_sampled(grower: Grower, node: int, slot: int, is_fallback: bool, best: Split) -> None:
-    if not can_split(grower, grower.nodes[node]):
+def _scan_if_sampled(grower: Grower, number: int, slot: int, is_fallback: bool, best: Split) -> None:
+    node, bins, runs = grower.nodes[number], grower.bins, histogram_of(grower, number, slot)
+    n_cells, tier = cells_of(grower, slot), 0
+    if not can_split(grower, node) or rows_in(runs, n_cells) < grower.rules.min_leaf_rows:
         return
-    tier = 0
-    if grower.rules.max_features < grower.bins.n_columns:
-        rank = _rank(grower, grower.nodes[node], grower.bins.feature_at[slot])
+    if grower.rules.max_features < bins.n_columns:
+        rank = _rank(grower, node, bins.feature_at[slot])
         tier = rank if rank >= grower.rules.max_features else 0
     if (tier > 0) == is_fallback and (best.gain <= 0 or tier <= best.tier):
-        _scan_feature(grower, grower.nodes[node], slot, histogram_of(grower, node, slot), tier, best)
+        if slot >= bins.n_dense:
+            stored, runs = runs, on_stack(FEATURE_CELLS, np.float64)
+            _add_zero_bin(stored, n_cells, bins.zero_bin[bins.feature_at[slot]], node, runs)
+        _scan_feature(grower, node, slot, runs, tier, best)
 
 
 @inline
@@ -200,19 +210,14 @@ def scan_panel(grower: Grower, task: int, worker: int) -> None:
     best.gain = sibling_best.gain = 0
     first_slot, stop_slot = panels.first_slot[panel], panels.first_slot[panel + 1]
     for slot in range(first_slot, stop_slot):
-        runs, n_cells = (
-            histogram_of(grower, node, slot),
-            panels.first_cell[slot + 1] - panels.first_cell[slot],
-        )
-        if panel >= panels.n_dense:
-            _restore_zero_bin(
-                runs, n_cells, grower.bins.zero_bin[grower.bins.feature_at[slot]], grower.nodes[node]
-            )
         _scan_if_sampled(grower, node, slot, False, best)
         if sibling != NONE:
-            rest = histogram_of(grower, sibling, slot)
-            for cell in range(0, SUMS * n_cells, LANES):
-                store(rest + cell, load(rest + cell, LANES) - load(runs + cell, LANES))
+            runs, rest = histogram_of(grower, node, slot), histogram_of(grower, sibling, slot)
+            n_cells = cells_of(grower, slot)
+            # A sparse feature with too few entries for a leaf stays so; its histogram is no longer kept up.
+            if rows_in(runs, n_cells) > 0 and rows_in(rest, n_cells) >= grower.rules.min_leaf_rows:
+                for cell in range(0, SUMS * n_cells, LANES):
+                    store(rest + cell, load(rest + cell, LANES) - load(runs + cell, LANES))
             _scan_if_sampled(grower, sibling, slot, False, sibling_best)
     if grower.rules.max_features < grower.bins.n_columns:
         for side in range(1 + (sibling != NONE)):

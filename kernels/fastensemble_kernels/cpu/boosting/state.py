@@ -148,6 +148,7 @@ class Chunk(Struct):
 
     block: int
     stop_block: int
+    is_whole: int  # whether these are all the blocks
     taken: int  # rows of the node in `block` that have been listed
     count: int
     rows: NDArray[np.int32]
