@@ -292,7 +292,7 @@ def test_fit_and_predict_work_after_fork():
 @each(
     [
         fe.BaggingClassifier(n_estimators=5000),
-        fe.AdaBoostClassifier(n_estimators=10**6),
+        fe.AdaBoostClassifier(n_estimators=5000),
         fe.StackingClassifier([("a", fe.ExtraTreesClassifier(5000))]),
     ]
 )
