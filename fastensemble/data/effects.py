@@ -13,8 +13,9 @@ from fastensemble.data.table import Table
 
 SAMPLE_ROWS, MAX_COLUMNS = 20_000, 200
 STEPS = 32  # of a numeric column's function
-SWEEPS = 3
-PRIOR_ROWS = 10.0  # that pull each effect toward 0
+SWEEPS = 6
+# Rows that pull an effect toward 0. What a numeric column is denied would be put down to the levels.
+LEVEL_PRIOR, STEP_PRIOR = 10.0, 0.1
 
 
 def level_effects(
@@ -31,9 +32,13 @@ def level_effects(
         if position not in level_counts
     }
     groups |= {position: table.column(position, rows).astype(np.intp) for position in level_counts}
-    prior = PRIOR_ROWS * (weights.mean() or 1.0)
+    row_weight = weights.mean() or 1.0
+    priors = {
+        position: row_weight * (LEVEL_PRIOR if position in level_counts else STEP_PRIOR)
+        for position in groups
+    }
     masses = {
-        position: np.bincount(group, weights, level_counts.get(position, 0) + 1) + prior
+        position: np.bincount(group, weights, level_counts.get(position, 0) + 1) + priors[position]
         for position, group in groups.items()
     }
     effects = {position: np.zeros((len(responses), len(mass))) for position, mass in masses.items()}
@@ -42,9 +47,8 @@ def level_effects(
         for _ in range(SWEEPS):
             for position, group in groups.items():
                 effect = effects[position][index]
-                change = (np.bincount(group, weights * residuals, len(effect)) - prior * effect) / masses[
-                    position
-                ]
+                pull = np.bincount(group, weights * residuals, len(effect)) - priors[position] * effect
+                change = pull / masses[position]
                 effect += change
                 residuals -= change[group]
     return {position: effects[position] for position in level_counts}
