@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
-from tqdm.auto import tqdm
 
 from fastensemble.backends import backend_for
 from fastensemble.backends.interface import NO_LIMIT, TreeLimits
@@ -172,7 +171,11 @@ class TreeEstimator(Explainable, BaseEstimator):
         )
 
     def _progress(self, total: int, unit: str) -> Any:
-        return tqdm(total=total, unit=unit, desc=type(self).__name__) if self.verbose else _Silence()
+        if not self.verbose:
+            return _Silence()
+        from tqdm.auto import tqdm  # importing it warns in a notebook without widgets
+
+        return tqdm(total=total, unit=unit, desc=type(self).__name__)
 
     def _adopt(self, data: TrainingSet, fitted: Fitted) -> None:
         fitted = fitted | {

@@ -13,7 +13,7 @@ DEFAULT = object()
 VOCABULARY: dict[str, tuple[str | None, dict[str, Any]]] = {
     "estimator": ("base_estimator", {}),
     "max_features": (None, {"auto": DEFAULT}),
-    "criterion": (None, {"mse": "squared_error", "mae": "absolute_error"}),
+    "criterion": (None, {"mse": "squared_error", "friedman_mse": "squared_error", "mae": "absolute_error"}),
     "loss": (None, {"deviance": "log_loss", "ls": "squared_error", "lad": "absolute_error"}),
 }
 

@@ -15,7 +15,7 @@ from fastensemble.data.targets import class_factors
 from fastensemble.data.training import TrainingSet
 from fastensemble.data.weights import relative_weights
 from fastensemble.forest.loads import loads_of
-from fastensemble.forest.pruning import pruned, with_leaf_values
+from fastensemble.forest.pruning import gainful_splits, pruned, split_prices, with_leaf_values
 from fastensemble.forest.rules import TreeRules
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.model.predictor import Predictor
@@ -58,10 +58,10 @@ class Grove:
             self.view.features if self.rules._draws_thresholds() else None,
             self.rules.min_weight_fraction_leaf,
         )
-        grown = []
+        grown, prunes = [], self.rules.ccp_alpha or self.rules.min_impurity_decrease
         with closing(self.backend.grow_forest(self.bins, task, orders, self.n_threads)) as growing:
             for order, tree in zip(orders, growing, strict=True):
-                grown.append(self._prune(tree, order, task) if self.rules.ccp_alpha else tree)
+                grown.append(self._prune(tree, order, task) if prunes else tree)
                 on_tree()
         return Trees.joined(grown, self.n_threads)
 
@@ -86,6 +86,10 @@ class Grove:
         return balanced_loads
 
     def _prune(self, tree: Trees, order: TreeOrder, task: ForestTask) -> Trees:
-        draws, smaller = draws_of(order, len(task.target)), pruned(tree, self.rules.ccp_alpha)
+        if self.rules.min_impurity_decrease:
+            tree = pruned(tree, gainful_splits(tree, self.rules.min_impurity_decrease))
+        if self.rules.ccp_alpha:
+            tree = pruned(tree, split_prices(tree) > self.rules.ccp_alpha)
+        draws = draws_of(order, len(task.target))
         weights = draws * task.loads_for(draws).by_row[:, 0]
-        return with_leaf_values(smaller, self.leaves(smaller), weights, task)
+        return with_leaf_values(tree, self.leaves(tree), weights, task)

@@ -87,24 +87,27 @@ def out_of_bag_attributes(
     oob_score: Any,
 ) -> Fitted:
     """`predictions` are of the rows of positive weight. The others are out of every bag."""
-    is_scored = ~np.isnan(predictions[:, 0])
-    if not is_scored.all():
+    if n_unscored := np.count_nonzero(np.isnan(predictions[:, 0])):
         warnings.warn(
-            f"{np.count_nonzero(~is_scored)} rows were drawn by every member. Their out-of-bag predictions "
+            f"{n_unscored} rows were drawn by every member. Their out-of-bag predictions "
             "are NaN, and oob_score_ leaves them out. Raise n_estimators.",
             stacklevel=4,
         )
-    scored, by_row = given.present().take(np.flatnonzero(is_scored)), predictions
+    by_row = predictions
     if len(given) > len(predictions):
         is_absent, by_row = given.weights == 0, np.empty((len(given), predictions.shape[1]))
         by_row[~is_absent], by_row[is_absent] = predictions, predict_rows(np.flatnonzero(is_absent))
+    is_scored = ~np.isnan(by_row[:, 0])
+    if given.user_weights is not None:  # as in `score`, a class weight of 0 does not excuse a row
+        is_scored &= given.user_weights > 0
+    scored = given.take(np.flatnonzero(is_scored))
     if classes is None:
         fitted: Fitted = {"oob_prediction_": by_row[:, 0]}
-        metric, truth, predicted = r2_score, scored.target, predictions[is_scored, 0]
+        metric, truth, predicted = r2_score, scored.target, by_row[is_scored, 0]
     else:
         fitted = {"oob_decision_function_": by_row}
         metric, truth = accuracy_score, classes[scored.target]
-        predicted = classes[predictions[is_scored].argmax(axis=1)]
+        predicted = classes[by_row[is_scored].argmax(axis=1)]
     if len(scored) == 0:
         return fitted | {"oob_score_": np.nan}
     if callable(oob_score):

@@ -1,4 +1,4 @@
-"""Cost-complexity pruning of one grown tree."""
+"""Pruning one grown tree, by cost and complexity or by the gain of each split."""
 
 from dataclasses import replace
 from typing import Any
@@ -41,9 +41,16 @@ def split_prices(tree: Trees) -> NDArray[np.float64]:
     return prices
 
 
-def pruned(tree: Trees, alpha: float) -> Trees:
-    """The splits that are worth more than `alpha`. Each leaf gets a row of values, which is left at zero."""
-    splits = split_prices(tree) > alpha
+def gainful_splits(tree: Trees, least: float) -> NDArray[np.bool_]:
+    """By node: whether it and all the splits above it lower the mean impurity by at least `least`."""
+    splits, above = (tree.feature != LEAF) & (tree.gain >= least * float(tree.cover[0])), parents_of(tree)
+    while above.any():
+        splits, above = splits & splits[above], above[above]
+    return splits & splits[0]
+
+
+def pruned(tree: Trees, splits: NDArray[np.bool_]) -> Trees:
+    """Only `splits`, which include their ancestors. Each leaf gets a row of values, which is left at zero."""
     stays = splits[parents_of(tree)]
     stays[0] = True
     nodes = {name: getattr(tree, name)[stays] for name in NODE_FIELDS}
@@ -65,7 +72,10 @@ def with_leaf_values(
     totals = np.bincount(groups, weights, n_leaves)
     if task.n_classes:
         sums = np.bincount(groups * width + target, weights, n_leaves * width).reshape(n_leaves, width)
-        return replace(tree, values=sums / totals[:, None])
+        # The rows of the pure classes come first, as in an unpruned tree, so that the two can be joined.
+        values, child = np.vstack([np.eye(width), sums / totals[:, None]]), tree.child.copy()
+        child[tree.feature == LEAF] += width
+        return replace(tree, values=values, child=child, n_shared=width)
     if task.criterion == "absolute_error":
         return replace(tree, values=_medians(groups, target, weights, totals)[:, None])
     return replace(tree, values=np.bincount(groups, weights / totals[groups] * target, n_leaves)[:, None])

@@ -41,6 +41,8 @@ def rule_parameters(max_features: str) -> str:
         The least share of the weight of a tree's rows that a leaf must hold.
     max_leaf_nodes : int or None, default=None
         The most leaves of a tree, which then grows best leaf first.
+    min_impurity_decrease : float, default=0.0
+        The least fall in a tree's mean impurity that a split must bring. It saves no time in fitting.
     ccp_alpha : float, default=0.0
         The price of a leaf. A grown tree is pruned to the subtree of least mean impurity plus price."""
 
@@ -51,6 +53,7 @@ class TreeRules(TreeEstimator):
     min_samples_leaf: float = parameter(1, integer(1) | FRACTION)
     min_weight_fraction_leaf: float = parameter(0.0, number(0, 0.5, "[]"))
     max_leaf_nodes: int | None = parameter(None, integer(2) | NONE)
+    min_impurity_decrease: float = parameter(0.0, number(0))
     ccp_alpha: float = parameter(0.0, number(0))
 
     def _read_rows(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:

@@ -99,7 +99,7 @@ class AdaBoostClassifier(TreeClassifier, AdaBoost):
         if error == 0:
             return Round(member, error, 1.0, None)
         if self.algorithm == "SAMME.R":
-            logs = np.log(np.maximum(outputs, SMALLEST))
+            logs = _logarithms(outputs)
             excess = logs[np.arange(len(target)), target] - logs[:, contenders].mean(axis=1)
             return Round(member, error, 1.0, -self.learning_rate * excess)
         if error >= 1 - 1 / n_classes:
@@ -177,12 +177,24 @@ def _contenders(trainer: Trainer) -> NDArray[np.intp]:
     return contenders
 
 
+def _logarithms(probabilities: Floats) -> Floats:
+    """Where a member hesitates between classes, one that it rules out gets half the least probability.
+
+    A huge vote against that class would drown out what the member says about the others.
+    """
+    if probabilities.shape[1] > 2 and not (is_possible := probabilities > 0).all():
+        least = probabilities.min(axis=1, where=is_possible, initial=1.0, keepdims=True)
+        hesitates = is_possible.sum(axis=1, keepdims=True) > 1
+        probabilities = np.where(is_possible, probabilities, hesitates * least / 2)
+    return np.log(np.maximum(probabilities, SMALLEST))
+
+
 def _votes_of(outputs: Floats, algorithm: str) -> Floats:
     """A row's votes add up to 0."""
     n_classes = outputs.shape[1]
     if algorithm == "SAMME":
         return np.where(outputs.argmax(axis=1)[:, None] == np.arange(n_classes), 1.0, -1 / (n_classes - 1))
-    logs = np.log(np.maximum(outputs, SMALLEST))
+    logs = _logarithms(outputs)
     return (n_classes - 1) * (logs - logs.mean(axis=1, keepdims=True))
 
 

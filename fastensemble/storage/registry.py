@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn import model_selection
 from sklearn.base import BaseEstimator
+from sklearn.dummy import DummyClassifier
 from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import MetadataRequest, MethodMetadataRequest
 
@@ -53,6 +54,7 @@ class StoredType:
 @cache
 def stored_types() -> dict[str, StoredType]:
     exported = {name: getattr(fastensemble, name) for name in fastensemble.__all__}
+    exported["DummyClassifier"] = DummyClassifier  # stands in for a member whose rows hold one class
     return {
         "schema": _by_arguments(Schema, check=check_schema),
         "features": _by_arguments(Features, check=check_features),

@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble, tree
 from sklearn.base import clone
+from sklearn.datasets import load_digits, make_classification
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -66,6 +67,17 @@ def test_samme_r_follows_it_also_where_a_class_of_one_row_gets_probabilities_of_
     votes, _ = samme_r(lambda *rows: clone(stump).fit(*rows), X, y, NEW, 4, 0.1)
     model = fe.AdaBoostClassifier(stump, n_estimators=4, learning_rate=0.1).fit(X, y)
     assert_allclose(model.decision_function(NEW), votes)
+
+
+def test_samme_r_does_not_stall_on_leaves_that_lack_some_classes():
+    X, y = load_digits(return_X_y=True)
+    assert fe.AdaBoostClassifier(random_state=0).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.7
+
+
+def test_samme_r_does_not_stall_on_a_class_of_one_row():
+    X, y = make_classification(600, 8, n_informative=4, random_state=0)
+    y[0] = 2
+    assert fe.AdaBoostClassifier(random_state=0).fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.8
 
 
 @pytest.mark.parametrize("loss", ["linear", "square", "exponential"])

@@ -152,3 +152,11 @@ def test_impossible_settings_are_refused(parameters, words):
 def test_weights_are_never_dropped_in_silence():
     with pytest.raises(ValueError, match="KNeighborsRegressor does not take sample_weight"):
         fe.BaggingRegressor(KNeighborsRegressor()).fit(*numbers(), np.arange(240.0))
+
+
+def test_an_ensemble_is_saved_although_a_bag_held_one_class(tmp_path):
+    X, y = numbers(2)[0], np.arange(240) == 0
+    model = fe.BaggingClassifier(fe.GradientBoostingClassifier(n_estimators=2), random_state=0).fit(X, y)
+    assert any(0 not in rows for rows in model.estimators_samples_)
+    model.save(tmp_path / "bagging.fe")
+    assert_array_equal(fe.load(tmp_path / "bagging.fe").predict_proba(X), model.predict_proba(X))

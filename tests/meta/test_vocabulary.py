@@ -12,6 +12,7 @@ from tests.meta.cases import numbers, output
     ("model", "name", "old", "new"),
     [
         (fe.DecisionTreeRegressor(max_depth=3), "criterion", "mse", "squared_error"),
+        (fe.ExtraTreesRegressor(3), "criterion", "friedman_mse", "squared_error"),
         (fe.RandomForestRegressor(3), "criterion", "mae", "absolute_error"),
         (fe.ExtraTreesClassifier(3), "max_features", "auto", "sqrt"),
         (fe.RandomForestRegressor(3), "max_features", "auto", 1 / 3),

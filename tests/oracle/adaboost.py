@@ -5,13 +5,20 @@ import numpy as np
 TINY = np.finfo(float).eps
 
 
+def _logs(chances):
+    """The paper leaves the logarithm of 0 open. This is the documented choice."""
+    possible = chances[chances > 0]
+    stand_in = possible.min() / 2 if len(possible) > 1 else 0
+    return np.log([max(chance or stand_in, TINY) for chance in chances])
+
+
 def samme_r(learn, X, y, new, n_rounds, rate):
     """Zhu, Zou, Rosset and Hastie's algorithm. Returns the mean of the h_k on `new`, and the errors."""
     n_classes, weights, votes, errors = y.max() + 1, np.full(len(y), 1 / len(y)), [], []
     coded = np.where(y[:, None] == np.arange(n_classes), 1, -1 / (n_classes - 1))
     for _ in range(n_rounds):
         learner = learn(X, y, weights)
-        logs, new_logs = (np.log(np.maximum(learner.predict_proba(rows), TINY)) for rows in (X, new))
+        logs, new_logs = (np.array([*map(_logs, learner.predict_proba(rows))]) for rows in (X, new))
         errors.append(weights[logs.argmax(axis=1) != y].sum())
         votes.append((n_classes - 1) * (new_logs - new_logs.sum(axis=1, keepdims=True) / n_classes))
         weights = weights * np.exp(-rate * (n_classes - 1) / n_classes * (coded * logs).sum(axis=1))

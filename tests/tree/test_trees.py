@@ -144,3 +144,23 @@ def test_an_id_column_of_noise_does_not_take_over_a_single_tree(n_levels):
 def test_a_stump_finds_the_best_set_of_a_few_levels_in_a_tiny_table():
     frame, y = pd.DataFrame({"sky": list("abcdabcd")}), [1, 0, 1, 0, 1, 0, 1, 0]
     assert fe.DecisionTreeClassifier(max_depth=1).fit(frame, y).predict(frame).tolist() == y
+
+
+@CRITERIA
+@pytest.mark.parametrize("limits", [{}, {"max_leaf_nodes": 4}, {"ccp_alpha": 0.008}])
+def test_min_impurity_decrease_gives_scikit_learns_tree(kind, criterion, n_classes, limits):
+    ours, theirs, rows = twins(kind, criterion, n_classes)
+    for least in (0.002, 0.01, 10.0):
+        for each in (ours, theirs):
+            each.set_params(min_impurity_decrease=least, **limits).fit(*rows)
+        assert ours.get_n_leaves() == theirs.get_n_leaves()
+        assert_allclose(output(ours, rows[0]), output(theirs, rows[0]))
+
+
+def test_the_pruning_path_starts_from_the_tree_that_min_impurity_decrease_leaves():
+    ours, theirs, rows = twins("DecisionTreeClassifier", "gini", 4)
+    path, expected = (
+        each.set_params(min_impurity_decrease=0.005).cost_complexity_pruning_path(*rows)
+        for each in (ours, theirs)
+    )
+    assert_allclose(path.impurities, expected.impurities, rtol=1e-5)
