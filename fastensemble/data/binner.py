@@ -55,10 +55,8 @@ class Binner:
         tables[:] = np.inf
         owner = np.repeat(np.arange(len(self.chosen)), self.n_edges)
         index = np.arange(len(owner)) - starts_of(self.n_edges)[owner]
-        edges, start = (
-            self.features.edges[self.features.edge_start[self.chosen][owner] + index],
-            self.table_start[owner],
-        )
+        edges = self.features.edges[self.features.edge_start[self.chosen][owner] + index]
+        start = self.table_start[owner]
         tables[start + EDGES + index] = edges
         is_signpost = index % FAN == FAN - 1
         tables[(start + SIGNPOSTS + index // FAN)[is_signpost]] = edges[is_signpost]

@@ -32,10 +32,8 @@ class ScaledTarget:
     loss_unit: float = 1.0
 
     def apply(self, y: NDArray[Any], n_threads: int = 1) -> NDArray[np.float32]:
-        out, is_label = (
-            np.empty(len(y), np.float32),
-            y.dtype.kind == "i" and (self.centre, self.spread) == (0, 1),
-        )
+        out = np.empty(len(y), np.float32)
+        is_label = y.dtype.kind == "i" and (self.centre, self.spread) == (0, 1)
 
         def fill(rows: slice) -> None:
             out[rows] = y[rows] if is_label else np.clip((y[rows] - self.centre) / self.spread, -1e30, 1e30)

@@ -64,12 +64,10 @@ def _place_edges(
         ends_run = counts[at + 1] * max_bins >= n_rows and (light_bins > 1 or filled == light_rows)
         if n_edges < max_bins - 1 and (is_heavy or is_full or has_room_for_all or ends_run):
             edges[n_edges] = _between(values[at], values[at + 1])
-            n_edges, light_rows, light_bins, filled = (
-                n_edges + 1,
-                light_rows - filled,
-                light_bins - (not is_heavy),
-                0,
-            )
+            n_edges = n_edges + 1
+            light_rows = light_rows - filled
+            light_bins = light_bins - (not is_heavy)
+            filled = 0
     return n_edges
 
 
@@ -87,13 +85,11 @@ def choose_edges(
 @inline
 def _count_values(job: SortedColumns, column: int) -> int:
     """Fill `values` and `counts` with a column's distinct numbers. Returns how many there are."""
-    at, stop, stored, values, counts = (
-        job.start[column],
-        job.start[column + 1],
-        job.stored,
-        job.values,
-        job.counts,
-    )
+    at = job.start[column]
+    stop = job.start[column + 1]
+    stored = job.stored
+    values = job.values
+    counts = job.counts
     n_zeros, n_values = job.n_rows - (stop - at), 0
     while at < stop and math.isnan(stored[stop - 1]):
         stop -= 1

@@ -40,11 +40,9 @@ def few_rows_kernel(dtype: Any) -> Kernel:
         """The ids are those of two 2-D ndarrays: the rows, and a C-ordered float64 result."""
         rows, result, trees = pointer_to(rows_id, np.int64), pointer_to(out_id, np.int64), model.trees
         strides, out_shape = pointer_to(rows[STRIDES], np.int64), pointer_to(result[SHAPE], np.int64)
-        bins, places, reached = (
-            on_stack(MAX_FEATURES, np.uint8),
-            on_stack(TREES_AT_ONCE, np.int64),
-            on_stack(TREES_AT_ONCE, np.int64),
-        )
+        bins = on_stack(MAX_FEATURES, np.uint8)
+        places = on_stack(TREES_AT_ONCE, np.int64)
+        reached = on_stack(TREES_AT_ONCE, np.int64)
         nodes, width = trees.nodes, trees.width
         for row in range(out_shape[0]):
             for feature in range(model.n_features):
@@ -67,10 +65,8 @@ def few_rows_kernel(dtype: Any) -> Kernel:
                         places[tree] = next_node(places[tree], word, bins[bin_row_of(word)])
                         all_words &= word
                 for tree in range(n_trees):
-                    leaf, totals = (
-                        trees.values + width * ~(reached[tree] >> CHILD_SHIFT),
-                        out + trees.output[first + tree],
-                    )
+                    leaf = trees.values + width * ~(reached[tree] >> CHILD_SHIFT)
+                    totals = out + trees.output[first + tree]
                     totals[0] += leaf[0]
                     for at in range(1, width):
                         totals[at] += leaf[at]

@@ -203,10 +203,8 @@ def run_trees(trees: PackedTrees, first_tree: int, stop_tree: int, batch: Batch)
                     store(names, _sweep(trees, tree, batch, first_row))
                     first = trees.sweep_start[tree]
                     if adds_directly:
-                        totals, values = (
-                            batch.totals + (trees.output[tree] * batch.stride + first_row),
-                            trees.sweep_values + first,
-                        )
+                        totals = batch.totals + (trees.output[tree] * batch.stride + first_row)
+                        values = trees.sweep_values + first
                         for row in range(0, count, LANES):
                             store(
                                 totals + row, load(totals + row, LANES) + gather(values, names + row, LANES)

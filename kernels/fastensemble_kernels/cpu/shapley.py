@@ -143,11 +143,9 @@ def _start_sums(game: Game, tree: int, path: Path, level: int) -> None:
 def _ascend(game: Game, tree: int, path: Path, level: int, first_row: int) -> None:
     """Credit the column of the branch above a finished subtree, and add its sums to its parent's."""
     parent, width, n_points = game.start[tree] + path.node[level - 1], game.width, game.n_points[tree]
-    earlier, size, points = (
-        game.earlier[parent],
-        n_points * BLOCK_ROWS,
-        game.points + game.rule_start[n_points],
-    )
+    earlier = game.earlier[parent]
+    size = n_points * BLOCK_ROWS
+    points = game.points + game.rule_start[n_points]
     follows = load(path.follows + level * BLOCK_ROWS, BLOCK_ROWS) != 0
     followed = load(path.follows + earlier * BLOCK_ROWS, BLOCK_ROWS) != 0
     inverse, old_inverse = path.inverse + level * n_points, path.inverse + earlier * n_points

@@ -151,10 +151,8 @@ def gradient_task(name: str) -> Kernel:
         for row in range(start, stop, LANES):
             weight = _ones() if is_null(rows.weight) else load(rows.weight + row, LANES)
             scaled = evaluate(rows, row, weight) * weight * rows.loss_scale + 0.5
-            loss, role = (
-                convert(maximum(minimum(scaled, MAX_ROW_LOSS), 0), np.int64),
-                load(rows.role + row, LANES),
-            )
+            loss = convert(maximum(minimum(scaled, MAX_ROW_LOSS), 0), np.int64)
+            role = load(rows.role + row, LANES)
             training_loss += where(role == TRAINING, loss, 0)
             validation_loss += where(role == VALIDATION, loss, 0)
         rows.block_loss[2 * block + TRAINING] = total(training_loss)

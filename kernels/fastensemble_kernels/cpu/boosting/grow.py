@@ -186,10 +186,8 @@ def _set_step(grower: Grower, node: Node, pull: float, parent_step: float) -> No
 @inline
 def _finish_tree(grower: Grower) -> None:
     rules, tree, n_places, n_residuals = grower.rules, grower.tree, 2 * grower.n_splits + 1, 0
-    per_gradient, per_hessian = (
-        grower.gradient_scale * grower.gradient_unit,
-        grower.hessian_scale * grower.hessian_unit,
-    )
+    per_gradient = grower.gradient_scale * grower.gradient_unit
+    per_hessian = grower.hessian_scale * grower.hessian_unit
     for index in range(grower.frontier.size):  # guesses that the tree did not reach
         grower.nodes[grower.frontier.items[index]].left = 0
     _set_step(grower, grower.nodes[0], 0.0, 0.0)
@@ -197,11 +195,9 @@ def _finish_tree(grower: Grower) -> None:
         node, out = grower.nodes[grower.node_at[place]], tree[place]
         out.cover = node.count
         if node.left:
-            out.feature, out.threshold, out.child = (
-                node.feature,
-                node.threshold,
-                grower.nodes[node.left].place,
-            )
+            out.feature = node.feature
+            out.threshold = node.threshold
+            out.child = grower.nodes[node.left].place
             out.gain, out.value = node.gain * per_hessian / (per_gradient * per_gradient), 0
             row_hessian = min(node.hessian / node.count, per_hessian)  # one huge weight must not set it
             for child in range(node.left, node.left + 2):

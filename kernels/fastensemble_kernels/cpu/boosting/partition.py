@@ -65,10 +65,8 @@ def partition_node(grower: Grower, node: int, block: int, worker: int) -> None:
     split, span, shuffles = grower.nodes[node], span_of(grower, node, block), grower.shuffles
     start, count, n_left = span[0], span[1] - span[0], 0
     if count:
-        rows, spare = (
-            grower.order + (block * grower.rows.block_rows + start),
-            grower.scratch[worker].spare_rows,
-        )
+        rows = grower.order + (block * grower.rows.block_rows + start)
+        spare = grower.scratch[worker].spare_rows
         column = _block_column(grower, split.feature, block, worker)
         # Subtracting 1 wraps the missing bin round to 255, beyond every threshold.
         shift, limit = split.missing_right, split.threshold - split.missing_right

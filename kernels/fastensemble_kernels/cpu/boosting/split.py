@@ -8,7 +8,7 @@ and then in order of rank.
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble_kernels.cpu.boosting.histogram import cells_of, histogram_of, rows_in
+from fastensemble_kernels.cpu.boosting.histogram import histogram_of, rows_in
 from fastensemble_kernels.cpu.boosting.state import (
     COUNT,
     GRADIENT,
@@ -20,6 +20,7 @@ from fastensemble_kernels.cpu.boosting.state import (
     Node,
     Split,
 )
+from fastensemble_kernels.cpu.boosting.tally import cells_of
 from fastensemble_kernels.cpu.gains import squares_gain
 from fastensemble_kernels.cpu.hashing import below, column_rank, mix
 from fastensemble_kernels.intrinsics import count_ones, on_stack, trailing_zeros
@@ -82,10 +83,8 @@ def _draw_thresholds(
     grower: Grower, node: Node, feature: int, counts: NDArray[np.float64], n_cells: int, moved_count: float
 ) -> Vector:
     """`max_thresholds` evenly spaced ones, from a random start, among those that leave enough rows."""
-    fewest, most = (
-        moved_count + grower.rules.min_leaf_rows,
-        moved_count + node.count - grower.rules.min_leaf_rows,
-    )
+    fewest = moved_count + grower.rules.min_leaf_rows
+    most = moved_count + node.count - grower.rules.min_leaf_rows
     first = stop = 0
     for cell in range(0, n_cells, LANES):
         first += count_ones(bits(load(counts + cell, LANES) < fewest))
@@ -100,10 +99,8 @@ def _draw_thresholds(
 def _scan_feature(
     grower: Grower, node: Node, slot: int, runs: NDArray[np.float64], tier: int, best: Split
 ) -> None:
-    n_cells, feature = (
-        cells_of(grower, slot),
-        grower.bins.feature_at[slot],
-    )
+    n_cells = cells_of(grower, slot)
+    feature = grower.bins.feature_at[slot]
     gradients, hessians, counts = runs + GRADIENT * n_cells, runs + HESSIAN * n_cells, runs + COUNT * n_cells
     gains, drawn = on_stack(MAX_BINS, np.float32), on_stack(LANES, np.int32)
     # What it costs to regularise two leaves in place of one.
@@ -157,11 +154,9 @@ def _scan_feature(
             cell = drawn[cell] if grower.rules.max_thresholds else cell
             best.gain, best.tier, best.feature, best.threshold = top_gain, tier, feature, cell
             best.missing_right, best.saw_missing = missing_right, counts[MISSING_BIN] > 0
-            best.gradient, best.hessian, best.count = (
-                gradients[cell] - gradient,
-                hessians[cell] - hessian,
-                counts[cell] - count,
-            )
+            best.gradient = gradients[cell] - gradient
+            best.hessian = hessians[cell] - hessian
+            best.count = counts[cell] - count
 
 
 @inline

@@ -50,10 +50,8 @@ def choose_scales(grower: Grower) -> None:
     peaks = rows.block_peak + 2 * grower.output * rows.n_blocks
     top_gradient = top_hessian = SMALLEST_PEAK
     for block in range(rows.n_blocks):
-        top_gradient, top_hessian = (
-            max(top_gradient, peaks[2 * block]),
-            max(top_hessian, peaks[2 * block + 1]),
-        )
+        top_gradient = max(top_gradient, peaks[2 * block])
+        top_hessian = max(top_hessian, peaks[2 * block + 1])
     word_limit = math.ldexp(1.0, rules.word_bits)
     sum_limit = math.ldexp(word_limit, rules.total_row_bits)
     grower.gradient_scale = word_limit / _power_above(top_gradient)
@@ -78,15 +76,11 @@ def words_task(n_words: int) -> Kernel:
     def make_words(grower: Grower, block: int, worker: int) -> None:
         """Rows outside the sample get a zero word, and a place after the root's span."""
         rows, (start, stop) = grower.rows, block_range(grower.rows, block)
-        gradients, hessians = (
-            rows.gradients + grower.output * rows.stride,
-            rows.hessians + grower.output * rows.stride,
-        )
-        order, spare, noise_key = (
-            grower.order + start,
-            grower.scratch[worker].spare_rows,
-            mix(grower.key, NOISE),
-        )
+        gradients = rows.gradients + grower.output * rows.stride
+        hessians = rows.hessians + grower.output * rows.stride
+        order = grower.order + start
+        spare = grower.scratch[worker].spare_rows
+        noise_key = mix(grower.key, NOISE)
         gradient_sum = hessian_sum = full(LANES, 0, np.int64)
         n_drawn = 0
         for row in range(start, stop, LANES):

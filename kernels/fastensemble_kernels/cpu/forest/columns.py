@@ -38,11 +38,9 @@ def note_positions(grower: Grower, node: Node) -> None:
 @inner
 def read_sparse_bins(grower: Grower, node: Node, feature: int) -> None:
     bins, rows, count, out = grower.bins, grower.rows + node.start, node.count, grower.node_bins
-    entry_row, entry_bin, starts = (
-        bins.entry_row,
-        bins.entry_bin,
-        bins.entry_start + (bins.slot[feature] - bins.n_dense),
-    )
+    entry_row = bins.entry_row
+    entry_bin = bins.entry_bin
+    starts = bins.entry_start + (bins.slot[feature] - bins.n_dense)
     for at in range(0, count, BYTE_LANES):
         store(out + at, full(BYTE_LANES, bins.zero_bin[feature], np.uint8))
     if count * SEARCH_COST < starts[1] - starts[0]:

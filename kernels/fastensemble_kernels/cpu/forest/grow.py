@@ -91,19 +91,15 @@ def _has_one_target(grower: Grower, node: Node) -> bool:
 def _make_leaf(grower: Grower, node: Node, label: int, is_pure: bool) -> None:
     """The first rows of a classifier's values stand for the pure classes; they are not written here."""
     nodes, number, n_classes = grower.nodes, node.number, grower.rules.n_classes
-    nodes.feature[number], nodes.threshold[number], nodes.missing_right[number], nodes.gain[number] = (
-        LEAF,
-        0,
-        0,
-        0,
-    )
+    nodes.feature[number] = LEAF
+    nodes.threshold[number] = 0
+    nodes.missing_right[number] = 0
+    nodes.gain[number] = 0
     if label != MIXED:
         nodes.child[number] = label
         return
-    nodes.child[number], values = (
-        n_classes + grower.n_values,
-        grower.values + grower.n_values * max(n_classes, 1),
-    )
+    nodes.child[number] = n_classes + grower.n_values
+    values = grower.values + grower.n_values * max(n_classes, 1)
     grower.n_values += 1
     if n_classes:
         for index in range(n_classes):
@@ -163,11 +159,9 @@ def _write_split(grower: Grower, node: Node) -> bool:
     nodes.threshold[number] = (
         node.threshold if keeps_threshold else (node.threshold + smallest(next_bins)) // 2
     )
-    nodes.feature[number], nodes.missing_right[number], nodes.child[number] = (
-        node.feature,
-        node.missing_right,
-        grower.n_nodes,
-    )
+    nodes.feature[number] = node.feature
+    nodes.missing_right[number] = node.missing_right
+    nodes.child[number] = grower.n_nodes
     nodes.gain[number] = np.float32(max(node.gain, 0.0)) * grower.gain_unit
     return missing != 0
 
@@ -175,12 +169,10 @@ def _write_split(grower: Grower, node: Node) -> bool:
 @kernel
 def grow_tree(grower: Grower, key: int, draws: NDArray[np.int32], loads: NDArray[np.float64]) -> None:
     """`draws` and `loads` are by row. Returns early, with half a tree, once `rules.stop` is set."""
-    pending, queue, max_leaves, capacity = (
-        grower.pending,
-        grower.queue,
-        grower.rules.max_leaves,
-        grower.capacity,
-    )
+    pending = grower.pending
+    queue = grower.queue
+    max_leaves = grower.rules.max_leaves
+    capacity = grower.capacity
     grower.n_nodes, grower.n_values, queue.size = 1, 0, 0
     n_open = int(_open_node(grower, pending[0], 0, key, 0, 0, _take_drawn_rows(grower, draws, loads)))
     if max_leaves and n_open:

@@ -79,12 +79,10 @@ def random_median_scan(grower: Grower, node: Node, feature: int, visit: int, bes
 @inner
 def _scan_bins(grower: Grower, node: Node, visit: int, best: Best) -> Best:
     count_rows(grower, node)
-    count, node_bins, by_bin, loads = (
-        node.count,
-        grower.node_bins,
-        grower.by_bin,
-        grower.loads + LOAD * node.start,
-    )
+    count = node.count
+    node_bins = grower.node_bins
+    by_bin = grower.by_bin
+    loads = grower.loads + LOAD * node.start
     n_missing = grower.counts[MISSING_BIN]
     for at in range(count):
         grower.counts[node_bins[at]] -= 1

@@ -53,10 +53,8 @@ def draw_cut(grower: Grower, node: Node, feature: int) -> int:
     if low >= high:
         return MISSING_BIN if low == high and missing else NO_CUT
     draw = mix(~node.key, feature)
-    position, share = (
-        grower.rules.bin_position + grower.rules.first_position[feature],
-        (draw >> 10) * 2.0**-53,
-    )
+    position = grower.rules.bin_position + grower.rules.first_position[feature]
+    share = (draw >> 10) * 2.0**-53
     value = position[low] * (1 - share) + position[high] * share
     while high - low > 1:
         middle = (low + high) >> 1

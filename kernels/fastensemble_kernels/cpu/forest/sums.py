@@ -112,12 +112,10 @@ def sum_where_between(grower: Grower, node: Node, low: int, high: int) -> tuple[
 @inner
 def _accumulate(grower: Grower, node: Node, feature: int) -> int:
     """Fill `occupied`, and `left_sums` with the loads up to each occupied bin. Returns how many there are."""
-    node_bins, loads, cells, seen = (
-        grower.node_bins,
-        grower.loads + LOAD * node.start,
-        grower.cells,
-        grower.seen,
-    )
+    node_bins = grower.node_bins
+    loads = grower.loads + LOAD * node.start
+    cells = grower.cells
+    seen = grower.seen
     if grower.bins.slot[feature] < grower.bins.n_dense and grower.bins.n_bins[feature] <= FEW_BINS:
         for bin_ in range(grower.bins.n_bins[feature]):
             cell = cells + LOAD * bin_
@@ -136,16 +134,12 @@ def _accumulate(grower: Grower, node: Node, feature: int) -> int:
                 at, stored = first + trailing_zeros(stored), stored & (stored - 1)
                 cell, row_load = cells + LOAD * node_bins[at], loads + LOAD * at
                 store(cell, load(cell, LOAD) + load(row_load, LOAD))
-                weight, value_sum, seen[node_bins[at]] = (
-                    weight - row_load[WEIGHT],
-                    value_sum - row_load[VALUE],
-                    1,
-                )
-        cells[LOAD * zero_bin + WEIGHT], cells[LOAD * zero_bin + VALUE], seen[zero_bin] = (
-            weight,
-            value_sum,
-            weight > 0,
-        )
+                weight = weight - row_load[WEIGHT]
+                value_sum = value_sum - row_load[VALUE]
+                seen[node_bins[at]] = 1
+        cells[LOAD * zero_bin + WEIGHT] = weight
+        cells[LOAD * zero_bin + VALUE] = value_sum
+        seen[zero_bin] = weight > 0
 
     n_occupied, occupied, left_sums = take_seen_bins(grower, feature), grower.occupied, grower.left_sums
     running = full(LOAD, 0, np.float64)
@@ -201,31 +195,25 @@ def sum_scan(gain_of: Gain) -> Scan:
     @inline
     def scan_histogram(grower: Grower, node: Node, feature: int, visit: int, best: Best) -> Best:
         read_bins(grower, node, feature)
-        n_occupied, occupied, left_sums = (
-            _accumulate(grower, node, feature),
-            grower.occupied,
-            grower.left_sums,
-        )
+        n_occupied = _accumulate(grower, node, feature)
+        occupied = grower.occupied
+        left_sums = grower.left_sums
         counts_rows = grower.rules.min_leaf_rows > 1
         if counts_rows:
             count_rows(grower, node)
         for missing_right in range(1 + (occupied[0] == MISSING_BIN)):
             moved = load(left_sums, LOAD) * missing_right
             for first in range(0, n_occupied - 1, LANES):
-                left, valid = (
-                    load(left_sums + LOAD * first, LOAD_LANES),
-                    arange(LANES, np.int64) < n_occupied - 1 - first,
-                )
+                left = load(left_sums + LOAD * first, LOAD_LANES)
+                valid = arange(LANES, np.int64) < n_occupied - 1 - first
                 if counts_rows:
                     n_left = (
                         gather(grower.counts, occupied + first, LANES)
                         - missing_right * grower.counts[MISSING_BIN]
                     )
                     valid &= leaves_are_large_enough(grower, node, n_left)
-                weights, sums = (
-                    every(left, LOAD, WEIGHT) - lane(moved, WEIGHT),
-                    every(left, LOAD, VALUE) - lane(moved, VALUE),
-                )
+                weights = every(left, LOAD, WEIGHT) - lane(moved, WEIGHT)
+                sums = every(left, LOAD, VALUE) - lane(moved, VALUE)
                 codes = convert(load(occupied + first, LANES), np.int64) + split_code(visit, missing_right, 0)
                 best = offer_sums(grower, node, best, weights, sums, valid, codes)
         return best
