@@ -76,6 +76,9 @@ class _Cells:
         sums, level_weights = self.sum(weights * response), self.weights.sum(axis=0)[self.is_level]
         squares = self.sum(weights * response**2)[:, self.is_level].sum()
         ratio = _variance_ratio(sums.sum(axis=0)[self.is_level], level_weights, squares, self.n_rows)
+        if ratio > 0:  # uneven weights make the means noisier than their numbers of rows suggest
+            heavy_squares = self.sum(weights * (weights * response**2))[:, self.is_level].sum()
+            ratio /= max(heavy_squares / squares * (self.n_rows / level_weights.sum()), 1.0)
         prior_weight = level_weights.mean() / max(ratio - 1, 1e-3)
         return _from_other_folds(sums) / (_from_other_folds(self.weights) + prior_weight), ratio
 
@@ -114,6 +117,8 @@ class LevelEncoder:
             features.append(np.arange(cells.shape[1], dtype=float))
         elif counts.var() > 2 * counts.mean():  # more uneven than chance
             features.append(np.where(cells.counts > 1, cells.counts, np.nan))
+        elif not features and cells.counts[0]:  # the levels say nothing, but having one may
+            features.append(np.where(cells.counts > 1, 0.0, np.nan))
         tables = [_binned(values, cells, self.max_bins) for values in features]
         return [table for table in tables if np.ptp(table[cells.rows > 0]) > 0]
 
