@@ -46,6 +46,8 @@ BOOSTING_PARAMETERS = f"""\
         The share, or the number, of the rows that each member holds out, unless `fit` gets `X_val`.
     n_iter_no_change : int or None, default=None
         Rounds without a better validation loss after which to stop. None chooses it automatically.
+    tol : float, default=0.0
+        The least fall of the validation loss that counts as better.
 {SHARED_PARAMETERS}
 
     Attributes
@@ -75,6 +77,7 @@ class GradientBoosting(BoostedTrees, TreeEstimator):
     early_stopping: bool | str = parameter("auto", BOOLEAN | AUTO)
     validation_fraction: float = parameter(0.1, number(0, 1, "()") | integer(1))
     n_iter_no_change: int | None = parameter(None, integer(1) | NONE)
+    tol: float = parameter(0.0, number(0))
 
     def fit(
         self,

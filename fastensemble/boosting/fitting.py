@@ -92,7 +92,7 @@ class Fitting:
                 bar.update()
                 checkpoint()
 
-            task, stopping = self._task(index), self.plan.stopping(members[index])
+            task, stopping = self._task(index), self.plan.stopping(members[index], self.rows.scaled.loss_unit)
             with self.backend.booster(bins, task, self.n_threads // at_once) as booster:
                 return boost(booster, task, self.rounds, stopping, self._seed(index), on_round)
 
@@ -106,7 +106,8 @@ class Fitting:
             self.rows.scaled,
             stage_sizes(histories),
         )
-        trees = assemble(histories, scaled.score_unit, members[0].learning_rate)
+        reach = float(np.ptp(self.rows.target)) if loss.searches_leaves else 1.0
+        trees = assemble(histories, scaled.score_unit, members[0].learning_rate, reach)
         return {
             "model_": TreeEnsemble(self.data.schema, self.features, trees, scaled.baseline),
             "members_": [

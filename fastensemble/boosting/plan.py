@@ -38,12 +38,13 @@ SHAPES = (
 
 @dataclass(frozen=True)
 class Stopping:
-    """Stop when the loss has not fallen by the share `tolerance` for `patience` rounds, plus a share of the
-    rounds before those."""
+    """Stop when the loss has not fallen by the share `tolerance` and `least_fall` for `patience` rounds,
+    plus a share of the rounds before those."""
 
     patience: float
     patience_share: float = 0.0
     tolerance: float = 0.0
+    least_fall: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -53,13 +54,17 @@ class Plan:
     stops_early: bool
     validation_fraction: float
     patience: int | None
+    tol: float
 
-    def stopping(self, member: Member) -> Stopping | None:
+    def stopping(self, member: Member, loss_unit: float) -> Stopping | None:
         if not self.stops_early:
             return None
+        least_fall = self.tol and self.tol / loss_unit
         if self.patience is not None:
-            return Stopping(self.patience)
-        return Stopping(max(2.5 / member.learning_rate, 10), patience_share=0.25, tolerance=0.002)
+            return Stopping(self.patience, least_fall=least_fall)
+        return Stopping(
+            max(2.5 / member.learning_rate, 10), patience_share=0.25, tolerance=0.002, least_fall=least_fall
+        )
 
 
 def plan_for(estimator: Any, n_rows: int, n_columns: int, loss: Loss, has_validation_set: bool) -> Plan:
@@ -69,7 +74,7 @@ def plan_for(estimator: Any, n_rows: int, n_columns: int, loss: Loss, has_valida
         can_validate = has_validation_set or n_rows >= FEWEST_ROWS_TO_STOP_EARLY
         stops_early = estimator.n_iter_no_change is not None or (not is_plain and can_validate)
     if not stops_early:
-        for name in ("n_iter_no_change", "validation_fraction"):
+        for name in ("n_iter_no_change", "validation_fraction", "tol"):
             refuse_unused(estimator, name, "early stopping is off (early_stopping=True turns it on)")
     elif has_validation_set:
         refuse_unused(estimator, "validation_fraction", "X_val is given")
@@ -88,6 +93,7 @@ def plan_for(estimator: Any, n_rows: int, n_columns: int, loss: Loss, has_valida
         stops_early=bool(stops_early),
         validation_fraction=estimator.validation_fraction,
         patience=estimator.n_iter_no_change,
+        tol=float(estimator.tol),
     )
 
 
@@ -108,6 +114,8 @@ def _automatic_members(n_rows: int, n_columns: int, loss: Loss) -> list[Member]:
     changes["path_smoothing"] = min(Member.path_smoothing, n_rows / 20)
     if loss.searches_leaves:  # a quantile of a few rows is noise, and nothing smooths it
         changes = {"min_samples_leaf": _usual_leaf_rows(n_rows), "path_smoothing": 0.0}
+    if n_rows < FEWEST_ROWS_TO_STOP_EARLY:  # nothing else keeps the members from growing too sure
+        changes["l2_regularization"] = 5.0
     return [
         replace(
             shape, max_leaf_nodes=min(round((shape.max_leaf_nodes or 0) * growth), MOST_LEAVES), **changes

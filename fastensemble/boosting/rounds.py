@@ -81,7 +81,7 @@ def boost(
         if stopping is not None:
             # Most of a loss may be beyond any model, so progress is also measured against the gain so far.
             scale = min(losses[last_progress], max(loss_before - losses[last_progress], 0) * 4)
-            if losses[done] < losses[last_progress] - stopping.tolerance * scale:
+            if losses[done] < losses[last_progress] - stopping.tolerance * scale - stopping.least_fall:
                 last_progress = done
             if done >= _last_round(stopping, last_progress, rounds):
                 break
@@ -112,15 +112,18 @@ def stage_sizes(members: Sequence[History]) -> NDArray[np.int64]:
     return (np.arange(lengths.max())[:, None] < lengths).sum(axis=1)
 
 
-def assemble(members: Sequence[History], score_unit: float, learning_rate: float) -> Trees:
-    """The mean of the members as the model stores it: round by round, and in the target's own units."""
+def assemble(members: Sequence[History], score_unit: float, learning_rate: float, reach: float) -> Trees:
+    """The mean of the members as the model stores it: round by round, and in the target's own units.
+
+    `reach` is how far a sound leaf may have to go, as a line search may to a wild target.
+    """
     stages = zip_longest(*(member.trees for member in members), fillvalue=[])
     grown = [tree for stage in stages for trees in stage for tree in trees]
     records = np.frombuffer(b"".join(tree.data for tree in grown), grown[0].dtype)
     nodes: dict[str, Any] = {name: records[name].astype(dtype) for name, dtype in NODE_FIELDS.items()}
     is_leaf = nodes["feature"] == LEAF
     values = records["value"][is_leaf]
-    if not np.abs(values).max() < DIVERGED:
+    if not np.abs(values).max() < DIVERGED * max(reach, 1):
         raise ValueError(f"Training diverged with learning_rate={learning_rate!r}. Use a smaller one.")
     nodes["child"][is_leaf] = np.arange(len(values))
     nodes["gain"] *= score_unit**2

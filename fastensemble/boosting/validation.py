@@ -1,6 +1,7 @@
 """The rows that early stopping is judged on."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +43,7 @@ def hold_out(data: TrainingSet, fraction: float, n_members: int) -> list[NDArray
     for member in range(n_members):
         is_held_out = np.zeros(n_rows, bool)
         is_held_out[order[(places + member * shift + shift // 2) % n_rows]] = True
+        is_held_out[_rare_row(data.examples.target, is_held_out, order, member)] = True
         is_held_out[dominant] = False
         is_emptied = np.bincount(strata[is_held_out], minlength=len(sizes)) == sizes
         is_held_out[first_rows[is_emptied]] = False  # a class keeps a row to train on
@@ -51,6 +53,17 @@ def hold_out(data: TrainingSet, fraction: float, n_members: int) -> list[NDArray
             )
         members.append(is_held_out)
     return members
+
+
+def _rare_row(
+    target: NDArray[Any], is_held_out: NDArray[np.bool_], order: NDArray[np.int64], member: int
+) -> NDArray[np.int64]:
+    """If the held-out targets are all the same, a row with another: without it, the loss falls for ever."""
+    held_out = target[is_held_out]
+    if len(held_out) < 2 or held_out.min() < held_out.max():
+        return order[:0]
+    others = order[target[order] != held_out[0]]
+    return others[[member % len(others)]] if len(others) > 1 else order[:0]
 
 
 def _order_of(strata: NDArray[np.int32], draws: NDArray[np.float32]) -> NDArray[np.int64]:

@@ -14,6 +14,7 @@ from fastensemble_kernels.cpu import links
 
 Weights = NDArray[np.float64] | None
 RAREST_CLASS = 1e-12  # the starting probability of a class that has no weight
+WILD_SHARE, WILD_RATIO = 0.01, 1024  # this share of the targets may multiply the mean deviation by so much
 
 
 @dataclass(frozen=True)
@@ -90,10 +91,18 @@ class ResidualLoss(Loss):
             )
         else:
             centre = weighted_quantile(y, self.parameter if self.kernel == "quantile" else 0.5, weights)
-            spread = average(lambda part: np.abs(part - centre), y, weights, n_threads)
+            spread = _robust_spread(np.abs(y - centre), weights, n_threads)
         unit = power_of_two_near(spread)
         loss_unit = self.factor * (unit if self.kernel == "quantile" else unit**2)
         return ScaledTarget(np.array([centre]), np.zeros(1), centre, unit, unit, loss_unit)
+
+
+def _robust_spread(distances: NDArray[np.float64], weights: Weights, n_threads: int) -> float:
+    """Their mean, unless a few wild ones would leave the losses of all the other rows no precision."""
+    mean = average(lambda part: part, distances, weights, n_threads)
+    ceiling = np.quantile(distances, 1 - WILD_SHARE, method="lower")
+    tame_mean = average(lambda part: np.minimum(part, ceiling), distances, weights, n_threads)
+    return tame_mean if 0 < tame_mean * WILD_RATIO < mean else mean
 
 
 @dataclass(frozen=True)
