@@ -45,14 +45,14 @@ def encode_labels(y: Any, classes: NDArray[Any], n_rows: int) -> NDArray[np.int3
 
 
 def read_numbers(y: Any, n_rows: int) -> NDArray[np.float64]:
-    """A regression target, in an array of its own."""
+    """A regression target, read-only."""
     numbers = _as_finite_numbers(_read_target(y, n_rows), "y")
     refuse_rows(np.abs(numbers) > LARGEST_TARGET, numbers, f"y exceeds {LARGEST_TARGET:g} in magnitude")
     return numbers
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64] | None:
-    """Row weights, in an array of their own."""
+    """Row weights, read-only."""
     if sample_weight is None:
         return None
     if isinstance(sample_weight, Real):
@@ -164,7 +164,8 @@ def _checked_labels(column: Column, y: Any) -> Column:
 def _as_finite_numbers(column: Column, name: str) -> NDArray[np.float64]:
     if column.kind != NUMBERS:
         raise ValueError(f"{name} must hold numbers, but holds {column.kind}. Convert it to numbers.")
-    numbers = as_numbers(column).astype(np.float64)
+    numbers = np.ascontiguousarray(as_numbers(column), np.float64).view()
+    numbers.flags.writeable = False  # it may be the caller's own array
     refuse_rows(~np.isfinite(numbers), numbers, f"{name} is missing (NaN) or infinite")
     return numbers
 

@@ -41,7 +41,7 @@ class TreeTrainer:
         return tree, tree.values.take(tree.child.take(self.grove.leaves(tree)), axis=0)
 
     def joined(self, members: list[Trees]) -> Any:
-        return self.grove.model(Trees.joined(members))
+        return self.grove.model(Trees.joined(list(members)))
 
 
 class OtherTrainer:

@@ -1,6 +1,5 @@
 """Fitted trees as flat arrays."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -39,7 +38,8 @@ class Trees:
         return len(self.output)
 
     @classmethod
-    def joined(cls, parts: Sequence[Self], n_threads: int = 1) -> Self:
+    def joined(cls, parts: list[Self], n_threads: int = 1) -> Self:
+        """Empties `parts` as it goes, so that a large forest is never held twice."""
         n_shared, width = parts[0].n_shared, parts[0].values.shape[1]
         first_nodes = starts_of([len(part.child) for part in parts]).tolist()
         first_rows = starts_of([len(part.values) - n_shared for part in parts]).tolist()
@@ -48,19 +48,24 @@ class Trees:
         }
         values = np.empty((n_shared + first_rows[-1], width))
         values[:n_shared] = parts[0].values[:n_shared]
+        start = starts_of(np.concatenate([np.diff(part.start) for part in parts]))
+        output = np.concatenate([part.output for part in parts])
+        uncopied = dict(enumerate(parts))
+        parts.clear()
 
         def copy(index: int) -> None:
-            part, own = parts[index], slice(first_nodes[index], first_nodes[index + 1])
+            part, own = uncopied.pop(index), slice(first_nodes[index], first_nodes[index + 1])
             for name, field in nodes.items():
                 field[own] = getattr(part, name)
             values[n_shared:][first_rows[index] : first_rows[index + 1]] = part.values[n_shared:]
             has_own_row = (part.feature == LEAF) & (part.child >= n_shared)
             nodes["child"][own] += has_own_row * np.int32(first_rows[index])
 
-        map_in_threads(copy, range(len(parts)), min(n_threads, 1 + first_nodes[-1] // THREAD_NODES))
+        # The newest first, because a heap shrinks only from its end.
+        map_in_threads(copy, list(reversed(uncopied)), min(n_threads, 1 + first_nodes[-1] // THREAD_NODES))
         return cls(
-            start=starts_of(np.concatenate([np.diff(part.start) for part in parts])),
-            output=np.concatenate([part.output for part in parts]),
+            start=start,
+            output=output,
             values=values,
             n_shared=n_shared,
             **nodes,

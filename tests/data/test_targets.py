@@ -88,11 +88,14 @@ def test_text_is_not_a_numeric_target():
         read_numbers(["1", "2"], 2)
 
 
-def test_targets_and_weights_are_copies():
+def test_nothing_can_write_to_the_callers_targets_and_weights():
     values = np.array([1.0, 0.0])
     for read in (read_numbers, read_weights):
         assert_array_equal(read(values, 2), values)
-        assert not np.shares_memory(read(values, 2), values)
+        with pytest.raises(ValueError, match="read-only"):
+            read(values, 2)[0] = 5
+        assert values.flags.writeable
+        assert values.tolist() == [1, 0]
     assert read_weights(None, 2) is None
 
 

@@ -46,9 +46,8 @@ def few_rows_kernel(dtype: Any) -> Kernel:
         nodes, width = trees.nodes, trees.width
         for row in range(out_shape[0]):
             for feature in range(model.n_features):
-                value = pointer_to(rows[DATA] + row * strides[0] + model.column[feature] * strides[1], real)[
-                    0
-                ]
+                address = rows[DATA] + row * strides[0] + model.column[feature] * strides[1]
+                value = pointer_to(address, real)[0]
                 bins[feature] = find_bin(pointer_to(model.tables, real) + model.table_start[feature], value)
             out = pointer_to(result[DATA], np.float64) + row * out_shape[1]
             for output in range(trees.n_outputs):
