@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -17,3 +18,9 @@ def guarded():
 
     with guarded_buffers():
         yield
+
+
+@pytest.fixture(autouse=True)
+def seeded_default_generator():
+    """`random_state=None` draws from NumPy's global generator."""
+    np.random.seed(0)  # noqa: NPY002

@@ -151,6 +151,7 @@ def ctrl_c_after(processor_seconds):
                 signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     previous, user = signal.signal(signal.SIGINT, signal.default_int_handler), threading.Thread(target=press)
+    gc.disable()  # Python drops an interrupt that lands in one of the collector's callbacks
     user.start()
     try:
         yield pressed
@@ -158,6 +159,7 @@ def ctrl_c_after(processor_seconds):
         ended.set()
         user.join()
         signal.signal(signal.SIGINT, previous)
+        gc.enable()
 
 
 def many_classes(X, y):

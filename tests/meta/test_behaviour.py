@@ -297,6 +297,8 @@ def test_fit_and_predict_work_after_fork():
     ]
 )
 def test_ctrl_c_leaves_no_thread_and_no_half_fitted_estimator(model):
+    few = {name: 2 for name in model.get_params() if name.endswith("n_estimators")}
+    clone(model).set_params(**few).fit(*numbers(2))  # the compiler's callbacks would drop an interrupt
     threads = set(threading.enumerate())
     with ctrl_c_after(0.3), pytest.raises(KeyboardInterrupt):
         model.fit(*numbers(2, 20_000))

@@ -1,1 +1,0 @@
-from tests.meta.conftest import seeded_default_generator  # noqa: F401
