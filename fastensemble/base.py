@@ -144,14 +144,13 @@ class TreeEstimator(Explainable, BaseEstimator):
         else:
             schema = earlier.schema.extended(X, type(self).__name__)
             table = schema.read(X, type(self).__name__)
-        y, sample_weight = to_host(y, n_threads), to_host(sample_weight, n_threads)
         if not is_classifier(self):
-            target: NDArray[Any] = read_numbers(y, table.n_rows)
+            target: NDArray[Any] = read_numbers(to_host(y, n_threads), table.n_rows)
         elif earlier is None:
             classes, target = read_labels(y, table.n_rows, n_threads)
         else:
             classes, target = self.classes_, encode_labels(y, self.classes_, table.n_rows)
-        weights = read_weights(sample_weight, table.n_rows)
+        weights = read_weights(to_host(sample_weight, n_threads), table.n_rows)
         if classes is not None and class_weight is not None:
             factors = class_factors(class_weight, classes, target, weights)
         examples = weighted_examples(backend.place(table, n_threads), target, weights, factors)

@@ -36,7 +36,7 @@ class BoostingTask:
     """
 
     loss: Loss
-    target: NDArray[np.float32]
+    target: NDArray[np.float32] | NDArray[np.uint8]
     weights: NDArray[np.float32] | None
     is_validation: NDArray[np.bool_]
     scores: NDArray[np.float32]

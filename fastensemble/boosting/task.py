@@ -31,7 +31,7 @@ class BoostingRows:
 
     loss: Loss
     scaled: ScaledTarget
-    target: NDArray[np.float32]
+    target: NDArray[Any]
     weights: NDArray[np.float32] | None
     scores: NDArray[np.float32]
     n_training: int

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from fastensemble.threads import map_in_threads
 
 R = TypeVar("R")
-CHUNK_ROWS = 2**17
-THREAD_ROWS = 2**20  # fewer are done before a thread has started
+CHUNK_ROWS = 2**18
+THREAD_ROWS = 2**21  # fewer are done before a thread has started
 
 
 def in_chunks(function: Callable[[slice], R], n_rows: int, n_threads: int) -> list[R]:
@@ -51,4 +51,4 @@ def count_codes(codes: NDArray[Any], n_codes: int, n_threads: int) -> NDArray[np
         n_ones = np.count_nonzero(codes[rows])
         return np.array([rows.stop - rows.start - n_ones, n_ones])
 
-    return np.sum(in_chunks(count, len(codes), n_threads), axis=0)
+    return np.sum(in_chunks(count, len(codes), n_threads if codes.itemsize > 1 else 1), axis=0)

@@ -61,6 +61,13 @@ def to_host(values: Any, n_threads: int = 1) -> Any:
     return download(array, n_threads)
 
 
+def download_labels(y: Any, n_threads: int) -> NDArray[Any]:
+    """As bytes, if those hold them."""
+    array = as_cupy(y)
+    narrow = array.astype(np.uint8) if array.dtype.kind in "iuf" else array
+    return to_host(narrow if (narrow == array).all() else array, n_threads)
+
+
 def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The float that the kernels read a real dtype as."""
     return np.dtype(np.float32 if dtype.itemsize <= 2 or dtype == np.float32 else np.float64)

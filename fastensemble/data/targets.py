@@ -12,6 +12,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from fastensemble.data.chunks import count_codes, in_chunks
 from fastensemble.data.column import NUMBERS, TEXT, Column, factorized
+from fastensemble.data.device import as_cupy, download_labels, is_on_device
 from fastensemble.data.encoding import as_numbers, look_up
 from fastensemble.data.frame_columns import read_series
 from fastensemble.data.numpy_columns import read_array
@@ -24,6 +25,9 @@ _MOST_NUMBERED_CLASSES = 2**14
 
 def read_labels(y: Any, n_rows: int, n_threads: int = 1) -> tuple[NDArray[Any], NDArray[np.int32]]:
     """The sorted classes that occur in `y`, and the position among them of each row's label."""
+    if is_on_device(y):
+        classes, codes = read_labels(download_labels(y, n_threads), n_rows, n_threads)
+        return classes.astype(as_cupy(y).dtype), codes
     column = _read_target(y, n_rows)
     if numbered := _numbered_classes(column, n_threads):
         return numbered
@@ -122,19 +126,21 @@ def _numbered_classes(column: Column, n_threads: int) -> tuple[NDArray[Any], NDA
     is_plain = column.kind == NUMBERS and column.indices is None and column.missing is None
     if not is_plain or values.dtype.kind not in "biuf" or len(values) == 0:
         return None
-    codes = np.empty(len(values), np.int32)
+    codes, is_narrow = np.empty(len(values), np.int32), values.dtype in (np.uint8, np.bool_)
 
     def copy(rows: slice) -> int:
         """The largest label, or a number that is too large."""
         with np.errstate(invalid="ignore"):
             codes[rows] = values[rows]
+        if is_narrow:
+            return int(values[rows].max())
         is_exact = np.array_equal(codes[rows], values[rows])
         return int(codes[rows].view(np.uint32).max()) if is_exact else _MOST_NUMBERED_CLASSES
 
     n_numbers = max(in_chunks(copy, len(values), n_threads)) + 1
     if n_numbers > _MOST_NUMBERED_CLASSES:
         return None
-    is_present = count_codes(codes, n_numbers, n_threads) > 0
+    is_present = count_codes(values if is_narrow else codes, n_numbers, n_threads) > 0
     if not is_present.all():
         positions = np.cumsum(is_present, dtype=np.int32) - 1
         in_chunks(lambda rows: positions.take(codes[rows], out=codes[rows]), len(values), n_threads)

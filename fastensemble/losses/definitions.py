@@ -31,13 +31,16 @@ class ScaledTarget:
     spread: float = 1.0
     score_unit: float = 1.0
     loss_unit: float = 1.0
+    is_label: bool = False
 
-    def apply(self, y: NDArray[Any], n_threads: int = 1) -> NDArray[np.float32]:
-        out = np.empty(len(y), np.float32)
-        is_label = y.dtype.kind == "i" and (self.centre, self.spread) == (0, 1)
+    def apply(self, y: NDArray[Any], n_threads: int = 1) -> NDArray[Any]:
+        """Float32, or bytes for the numbers of a few classes."""
+        out = np.empty(len(y), np.uint8 if self.is_label and len(self.start) <= 256 else np.float32)
 
         def fill(rows: slice) -> None:
-            out[rows] = y[rows] if is_label else np.clip((y[rows] - self.centre) / self.spread, -1e30, 1e30)
+            out[rows] = (
+                y[rows] if self.is_label else np.clip((y[rows] - self.centre) / self.spread, -1e30, 1e30)
+            )
 
         in_chunks(fill, len(y), n_threads)
         return out
@@ -137,7 +140,7 @@ class ClassLoss(Loss):
             baseline = logs - logs.mean()
         else:
             baseline = np.diff(logs) / (2 if self.link == links.DOUBLE_LOGISTIC else 1)
-        return ScaledTarget(baseline, baseline)
+        return ScaledTarget(baseline, baseline, is_label=True)
 
 
 def classification_loss(name: str, n_classes: int) -> Loss:

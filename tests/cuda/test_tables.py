@@ -114,6 +114,12 @@ def test_device_arrays_give_the_model_of_host_arrays(cupy, options):
     np.testing.assert_array_equal(fitted.classes_, [False, True], strict=True)
 
 
+@pytest.mark.parametrize("labels", [[0, 1], [0, 256], [-1, 255], [2.0, 5.0]], ids=str)
+def test_device_labels_keep_their_values_and_type(cupy, labels):
+    fitted = GradientBoostingClassifier(**STUMPS).fit(np.eye(2), cupy.asarray(np.array(labels)))
+    np.testing.assert_array_equal(fitted.classes_, np.array(labels), strict=True)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_device_arrays_of_any_layout(cupy, layout):
     X, signal = make_table(500)

@@ -192,7 +192,7 @@ class CudaBooster:
 
         def padded(values: NDArray[Any], dtype: Any) -> Any:
             out = cp.zeros(stride, dtype)
-            upload(values, n_threads, out=out[:n_rows])
+            out[:n_rows] = upload(values, n_threads)
             return out
 
         role = (

@@ -12,6 +12,7 @@ from fastensemble.data.edges import Edges
 from fastensemble.data.table import Sampling, Table
 
 SORTED_CELLS = 2**24  # at once
+SORT_BYTES = 32  # of scratch for each
 
 
 class ResidentMatrix:
@@ -52,6 +53,7 @@ class ResidentMatrix:
         matrix = self.struct(selection, 0, n_rows)
         job = kernels.struct("Sampling", matrix=matrix, n_columns=len(columns), column=listed, out=sample)
         kernels.launch_for_each("gather_sample", sample.size, job)
+        cp.empty((sample.size, SORT_BYTES), np.uint8)  # if the sort runs out of memory, it gives no size
         sample.sort(axis=1)
         return sample
 
@@ -61,12 +63,10 @@ def _sampled_rows(table: Table, sampling: Sampling) -> Any:
     stored = None if table.selection is None else cp.asarray(table.selection)
     if table.n_rows <= sampling.n_rows:
         return stored
-    is_sampled, chance = cp.empty(table.n_rows, np.bool_), sampling.n_rows / table.n_rows
-    program("tables").launch_for_each(
-        "mark_sampled_rows", table.n_rows, is_sampled, table.n_rows, sampling.key, chance
-    )
-    rows = cp.flatnonzero(is_sampled)
-    return rows if stored is None else stored[rows]
+    rows, count = cp.empty(table.n_rows, np.int64), cp.zeros(1, np.int32)
+    arguments = stored, table.n_rows, sampling.key, sampling.n_rows / table.n_rows, rows, count
+    program("tables").launch_for_each("draw_sample", table.n_rows, *arguments)
+    return rows[: count.get().item()]
 
 
 def _choose_edges(sample: Any, sampling: Sampling) -> tuple[NDArray[np.float64], NDArray[Any]]:

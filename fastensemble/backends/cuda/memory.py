@@ -25,7 +25,9 @@ def explained_shortage(purpose: str, advice: str) -> Iterator[None]:
     """Turns CuPy's error into one that says what was needed, and gives back what the failed calls held."""
     try:
         yield
-    except cp.cuda.memory.OutOfMemoryError as error:
+    except MemoryError as error:
+        if not isinstance(error, cp.cuda.memory.OutOfMemoryError) and "bad_alloc" not in str(error):
+            raise
         traceback.clear_frames(error.__traceback__)
         cp.get_default_memory_pool().free_all_blocks()
         raise MemoryError(

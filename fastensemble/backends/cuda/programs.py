@@ -49,6 +49,10 @@ class Program:
         kernel = self.kernel(name)
         if shared_bytes > 48 * 1024:
             cp.cuda.driver.funcSetAttribute(kernel.ptr, MAX_DYNAMIC_SHARED_BYTES, shared_bytes)
+        # As plain bytes: to find a struct's address, CuPy has NumPy describe every field.
+        arguments = tuple(
+            each.view(f"V{each.itemsize}") if type(each) is np.ndarray else each for each in arguments
+        )
         kernel(blocks if isinstance(blocks, tuple) else (blocks,), (threads,), arguments, shared_bytes)
 
     def launch_for_each(self, name: str, count: int, *arguments: Any) -> None:

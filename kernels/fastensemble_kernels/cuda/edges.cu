@@ -22,8 +22,11 @@ struct Cutting {
     Survey *surveys;
 };
 
-KERNEL(256) mark_sampled_rows(u8 *is_sampled, i64 n_rows, i64 key, double chance) {
-    if (grid_thread() < n_rows) is_sampled[grid_thread()] = row_uniform(key, grid_thread()) < float(chance);
+// Lists the stored rows of the sample, in any order.
+KERNEL(256) draw_sample(const i64 *selection, i64 n_rows, i64 key, double chance, i64 *rows, int *count) {
+    i64 row = grid_thread();
+    if (row < n_rows && row_uniform(key, row) < float(chance))
+        rows[atomicAdd(count, 1)] = selection ? selection[row] : row;
 }
 
 KERNEL(256) gather_sample(Sampling job) {

@@ -88,6 +88,12 @@ class ndarray:
     def __len__(self):
         return len(self.host)
 
+    def __eq__(self, other):
+        return ndarray(self.host == other.host)
+
+    def __bool__(self):
+        return bool(self.host)
+
     def __int__(self):
         return int(self.host)
 
@@ -119,10 +125,12 @@ class ndarray:
 
 
 def _forward(name):
-    setattr(ndarray, name, lambda self, *given, **named: ndarray(getattr(self.host, name)(*given, **named)))
+    quietly = np.errstate(invalid="ignore")  # CuPy casts NaN without a warning
+    method = quietly(getattr(np.ndarray, name))
+    setattr(ndarray, name, lambda self, *given, **named: ndarray(method(self.host, *given, **named)))
 
 
-for _name in ("astype", "reshape", "ravel", "argmax", "min", "max", "view"):
+for _name in ("astype", "reshape", "ravel", "argmax", "min", "max", "all", "view"):
     _forward(_name)
 
 
@@ -146,10 +154,6 @@ def asarray(values):
 
 def from_dlpack(foreign):
     return foreign.__dlpack__()
-
-
-def flatnonzero(values):
-    return asarray(np.flatnonzero(values.host))
 
 
 def get_default_memory_pool():

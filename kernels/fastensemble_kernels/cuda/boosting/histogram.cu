@@ -49,7 +49,7 @@ DEVICE void drain(const Grower &, int, i64 *histogram) {
 constexpr int TILE = PANEL, PARTS = 2;
 constexpr int ROWS_IN_FLIGHT = 4;
 constexpr u32 TALLY_COUNT_BITS = 10, FULL_COUNT = (1 << TALLY_COUNT_BITS) - 1;
-constexpr u32 HALF_FULL = 1u << 31 | 1u << (TALLY_COUNT_BITS - 1);  // the top bit of each field
+constexpr u32 TOP_BITS = 1u << 31 | 1u << (TALLY_COUNT_BITS - 1);  // of the two fields
 
 struct alignas(8) EightBins {
     u32 low, high;
@@ -66,14 +66,15 @@ DEVICE void add_row(EightBins bins, int word, i64 *histogram) {
     auto byte_offset = [&](int k) {  // 256 * bin + 4 * feature, in one instruction
         return __byte_perm(k < 4 ? low : high, 4 * (quarter * 8 + (k ^ turn)), 0x5504 | k % 4 << 4);
     };
-    u32 added = (word & 0xFFFF) << TALLY_COUNT_BITS | 1, before[8], seen = 0;
+    u32 added = (word & 0xFFFF) << TALLY_COUNT_BITS | 1, before[8], cleared = 0;
     UNROLLED(k, 8) {
         u32 *cell = (u32 *)((u8 *)tally() + byte_offset(k));
         atomicAdd(cell, u32(word >> 16));
-        seen |= before[k] = atomicAdd(cell + TILE, added);
+        before[k] = atomicAdd(cell + TILE, added);
     }
-    // Whoever overflows a field sends what was lost straight to the histogram.
-    if ((seen & HALF_FULL) == 0) return;
+    UNROLLED(k, 8) cleared |= before[k] & ~(before[k] + added);
+    // Whoever overflows a field clears its top bit, and sends what was lost straight to the histogram.
+    if ((cleared & TOP_BITS) == 0) return;
     UNROLLED(k, 8)
         if (before[k] + added < added || (before[k] & FULL_COUNT) == FULL_COUNT)
             add_global(histogram + byte_offset(k) / 4 + PANEL,

@@ -15,21 +15,24 @@ KERNEL(MAX_NEW_NODES, 2) partition_rows(Grower grower) {
     Four<NodeId> node[2];
     Four<int> word[2] = {};
     UNROLLED(half, 2) node[half] = four(grower.node_of, row(4 * half));
-    UNROLLED(half, 2)
-        if (!WIDE) word[half] = four(grower.words, row(4 * half));
 
     // Rows that stay read feature 0: without a branch, all the loads are in flight together.
     Route route[ROWS_PER_THREAD];
     int bin[ROWS_PER_THREAD], build[ROWS_PER_THREAD], rank[ROWS_PER_THREAD];
     UNROLLED(k, ROWS_PER_THREAD) route[k] = grower.routes[node[k / 4][k % 4]];
     UNROLLED(k, ROWS_PER_THREAD) bin[k] = grower.bins.by_column[route[k].feature * grower.bins.stride + row(k)];
+    bool any_moves[2] = {};
+    UNROLLED(k, ROWS_PER_THREAD) any_moves[k / 4] |= route[k].left != 0;
+    UNROLLED(half, 2)
+        if (!WIDE && any_moves[half]) word[half] = four(grower.words, row(4 * half));
     UNROLLED(k, ROWS_PER_THREAD) {
         bool is_right = goes_right(bin[k], route[k].threshold, route[k].missing_right);
         node[k / 4][k % 4] = route[k].left ? route[k].left + is_right : node[k / 4][k % 4];
         build[k] = !route[k].left ? NONE : is_right ? route[k].right_build : route[k].left_build;
     }
     UNROLLED(k, ROWS_PER_THREAD) rank[k] = build[k] == NONE ? 0 : atomicAdd(taken + build[k], 1);
-    UNROLLED(half, 2) four(grower.node_of, row(4 * half)) = node[half];
+    UNROLLED(half, 2)
+        if (any_moves[half]) four(grower.node_of, row(4 * half)) = node[half];
     __syncthreads();
     if (int count = taken[threadIdx.x])
         taken[threadIdx.x] =
