@@ -24,6 +24,8 @@ FEW_LEVELS = 16
 COMMON_ROWS = 40  # for a level, on average
 CLEAR_RATIO = 5.0  # of the variance between levels to what chance gives
 SIGNIFICANT = 3.0  # standard errors
+USABLE_ROWS = 10  # for a level, on average, to be worth telling apart with no effect of its own
+WILD_RANGES = 32  # how far a target may lie beyond the middle 98%, in widths of those
 
 
 @dataclass
@@ -40,7 +42,8 @@ class Responses:
     def centred(self) -> NDArray[np.float64]:
         """(responses, rows): the target, or indicators of classes, or of random halves of many classes."""
         if self.n_classes <= 2:
-            columns = self.target[None] / max(np.abs(self.target).max(), np.finfo(float).tiny)
+            target = self.target if self.n_classes else _tamed(self.target)
+            columns = target[None] / max(np.abs(target).max(), np.finfo(float).tiny)
         elif self.n_classes <= MAX_RESPONSES:
             columns = np.eye(self.n_classes)[:, self.target]
         else:
@@ -117,6 +120,8 @@ class LevelEncoder:
             features.append(np.arange(cells.shape[1], dtype=float))
         elif counts.var() > 2 * counts.mean():  # more uneven than chance
             features.append(np.where(cells.counts > 1, cells.counts, np.nan))
+        elif not features and cells.n_levels < MAX_BINS and cells.n_levels * USABLE_ROWS <= cells.n_rows:
+            features.append(np.arange(cells.shape[1], dtype=float))  # they may matter with other columns
         elif not features and cells.counts[0]:  # the levels say nothing, but having one may
             features.append(np.where(cells.counts > 1, 0.0, np.nan))
         tables = [_binned(values, cells, self.max_bins) for values in features]
@@ -131,6 +136,13 @@ class LevelEncoder:
         return effects.level_effects(
             self.table, rows, self.level_counts, responses.centred[:, rows], responses.weights[rows]
         )
+
+
+def _tamed(target: NDArray[np.float64]) -> NDArray[np.float64]:
+    """One wild target would hide every difference between levels."""
+    low, high = np.quantile(target[:: 1 + len(target) // 20_000], [0.01, 0.99], method="nearest")
+    reach = WILD_RANGES * (high - low)
+    return np.clip(target, low - reach, high + reach) if reach else target
 
 
 def _distinct_ranks(

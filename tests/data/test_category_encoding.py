@@ -3,7 +3,12 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from fastensemble import DecisionTreeClassifier, GradientBoostingClassifier, RandomForestClassifier
+from fastensemble import (
+    DecisionTreeClassifier,
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+    RandomForestClassifier,
+)
 
 
 @pytest.mark.parametrize("weighting", ["classes", "rows"])
@@ -25,7 +30,29 @@ def test_uneven_weights_do_not_make_a_column_of_noise_look_informative(weighting
 def test_a_missing_category_is_seen_even_if_the_levels_say_nothing(kind):
     rng = np.random.default_rng(0)
     is_missing = rng.random(4000) < 0.5
-    codes = np.where(is_missing, None, rng.integers(0, 100, 4000).astype(str))
+    codes = np.where(is_missing, None, rng.integers(0, 120, 4000).astype(str))
     table = pd.DataFrame({"x": rng.normal(size=4000), "code": codes})
     model = kind(random_state=0).fit(table[:2000], is_missing[:2000])
     assert model.score(table[2000:], is_missing[2000:]) > 0.99
+
+
+def table_of_levels(n_levels):
+    rng = np.random.default_rng(0)
+    codes, x = rng.integers(0, n_levels, 3000), rng.normal(size=3000)
+    return pd.DataFrame({"level": codes.astype(str), "x": x}), np.where(codes % 2, 1.0, -1.0)
+
+
+def test_levels_that_matter_only_with_another_column_are_kept():
+    table, signs = table_of_levels(60)
+    y = signs * table.x
+    assert (
+        GradientBoostingRegressor(random_state=0).fit(table[:2000], y[:2000]).score(table[2000:], y[2000:])
+        > 0.5
+    )
+
+
+def test_one_wild_target_does_not_hide_the_effect_of_the_levels():
+    table, y = table_of_levels(300)
+    y[0] = 1e6
+    model = GradientBoostingRegressor(loss="absolute_error", random_state=0).fit(table[:2000], y[:2000])
+    assert model.score(table[2000:], y[2000:]) > 0.8
