@@ -8,7 +8,8 @@ from fastensemble.parameters import refuse_unused
 
 PLAIN_ROUNDS, MOST_ROUNDS = 100, 3000
 FEWEST_ROWS_TO_STOP_EARLY = 100
-SCORES_FOR_ALL_MEMBERS = 2_000_000  # rows times outputs times members: averaging gains little on large tables
+SIZE_OF_ALL_MEMBERS = 2_000_000  # on large tables, averaging gains little and costs much
+COLUMN_COST = 100  # in rows, for scanning its bins in every node
 ROWS_FOR_BASE_TREES = 100_000  # beyond this, trees grow with the cube root of the rows
 MOST_LEAVES = 255
 
@@ -106,10 +107,11 @@ def _plain_member(n_rows: int) -> Member:
 
 
 def _automatic_members(n_rows: int, n_columns: int, loss: Loss) -> list[Member]:
-    n_members = min(max(SCORES_FOR_ALL_MEMBERS // (n_rows * loss.n_outputs), 1), len(SHAPES))
+    size = (n_rows + COLUMN_COST * n_columns) * loss.n_outputs
+    n_members = min(max(SIZE_OF_ALL_MEMBERS // size, 1), len(SHAPES))
     growth = max(n_rows / ROWS_FOR_BASE_TREES, 1) ** (1 / 3)
     # The more rows or columns, the more chances for a tiny leaf to fit noise.
-    leaf_rows = min(3 + n_rows // 50_000 + n_columns // 2000, _usual_leaf_rows(n_rows))
+    leaf_rows = min(3 + n_rows // 50_000 + n_columns // 250, _usual_leaf_rows(n_rows))
     changes: dict[str, Any] = {"min_samples_leaf": leaf_rows}
     changes["path_smoothing"] = min(Member.path_smoothing, n_rows / 20)
     if loss.searches_leaves:  # a quantile of a few rows is noise, and nothing smooths it
