@@ -89,3 +89,9 @@ def test_constant_columns_do_not_use_up_a_forests_max_features():
     trees = RandomForestRegressor(30, max_features=2, random_state=0).fit(X, y).model_.trees
     assert (np.diff(trees.start) <= 5).all()
     assert (trees.feature[trees.start[:-1]] == 0).all()
+
+
+def test_a_forest_does_not_search_a_whole_wide_table_for_useful_columns():
+    X = np.hstack([curved(300)[0][:, :2], np.zeros((300, 3000))])
+    trees = RandomForestRegressor(60, max_features=2, random_state=0).fit(X, X[:, 0] > 0).model_.trees
+    assert 15 < np.count_nonzero(trees.feature[trees.start[:-1]] == 1) < 45  # the first one found is taken

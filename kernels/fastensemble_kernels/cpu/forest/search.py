@@ -19,6 +19,7 @@ from fastensemble_kernels.vectors import Vector, bits, full, largest, smallest, 
 Best = tuple[Vector, Vector]
 Scan = Callable[[Grower, Node, int, int, Best], Best]
 NO_CODE = 1 << 62
+SPARE_DRAWS = 64
 FIRST_DRAW = 2  # a node's key gives its children's keys with 0 and 1, and its columns from here on
 
 
@@ -46,14 +47,18 @@ def no_preparation(grower: Grower, node: Node) -> None:
 def split_finder(scan: Scan, prepare: Any = no_preparation) -> Kernel:
     @kernel
     def find_split(grower: Grower, node: Node) -> None:
-        """Visit columns in a random order, until `max_features` of them can split the node."""
+        """Visit columns in a random order, until `max_features` of them can split the node.
+
+        In a wide, sparse table that would take nearly all the columns, so after `patience` one will do.
+        """
         bins, order, swapped, key = grower.bins, grower.column_order, grower.swapped, node.key
         note_positions(grower, node)
         prepare(grower, node)
         best = no_split()
         enough = 1 if node.count == 2 else grower.rules.max_features  # every split of two rows gains the same
+        patience = 2 * enough + SPARE_DRAWS
         n_drawn = n_visits = n_useful = 0
-        while n_drawn < grower.n_columns and n_useful < enough:
+        while n_drawn < grower.n_columns and n_useful < (enough if n_drawn < patience else 1):
             if atomic_load(grower.rules.stop):
                 break
             pick = swapped[n_drawn] = n_drawn + below(

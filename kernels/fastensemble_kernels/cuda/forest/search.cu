@@ -147,15 +147,18 @@ struct Shuffle {
     }
 };
 
-// Visits columns in a random order, until `max_features` of them can split the node.
+// Visits columns in a random order, until `max_features` of them can split the node. In a wide, sparse
+// table that would take nearly all the columns, so after `patience` one will do.
 template <bool MANY_CLASSES>
 DEVICE Best block_find_split(const Forest &forest, const Tree &tree, const Open &node, i64 *cells) {
     const Rules &rules = forest.rules;
     Shuffle shuffle = {node.key, int(tree.n_columns)};
     const int *columns = tree.columns;
     int enough = node.count == 2 ? 1 : rules.max_features;  // every split of two rows gains the same
+    constexpr int SPARE_DRAWS = 64;
+    int patience = 2 * enough + SPARE_DRAWS;
     Best best;
-    for (int draw = 0, n_useful = 0; draw < shuffle.n_columns && n_useful < enough; draw++) {
+    for (int draw = 0, n_useful = 0; draw < shuffle.n_columns && n_useful < (draw < patience ? enough : 1); draw++) {
         best.is_column_useful = false;
         int drawn = shuffle.warp_column(draw);
         const int *features = forest.bins.column_start + (columns ? columns[drawn] : drawn);
