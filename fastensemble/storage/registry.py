@@ -11,7 +11,7 @@ from sklearn import model_selection
 from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyClassifier
 from sklearn.utils import Bunch
-from sklearn.utils.metadata_routing import MetadataRequest, MethodMetadataRequest
+from sklearn.utils.metadata_routing import MetadataRequest
 
 import fastensemble
 from fastensemble.data.features import Features
@@ -93,9 +93,7 @@ def _estimator(cls: type[BaseEstimator], state: State) -> BaseEstimator:
 
 
 def _requests_by_method(request: MetadataRequest) -> State:
-    return {
-        name: each.requests for name, each in vars(request).items() if isinstance(each, MethodMetadataRequest)
-    }
+    return {name: each.requests for name, each in vars(request).items() if hasattr(each, "requests")}
 
 
 def _metadata_request(state: State) -> MetadataRequest:
