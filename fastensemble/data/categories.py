@@ -108,7 +108,7 @@ class LevelEncoder:
             elif are_common and ratio >= CLEAR_RATIO:
                 rankings += [means[0], *self._effects.get(position, ())[index : index + 1]]
             elif not are_few and ratio > 1 + SIGNIFICANT * chance_spread:
-                means = np.round(means / (np.abs(means).max() or 1), 9)  # equal but for rounding is equal
+                means = (means / (np.abs(means).max() or 1)).round(9)  # equal but for rounding is equal
                 # A level that the other folds lack is missing, as an unseen level will be.
                 features.append(
                     np.where(_from_other_folds(cells.rows * (cells.weights > 0)) > 0, means, np.nan)

@@ -69,7 +69,7 @@ def with_leaf_values(
 ) -> Trees:
     """Fill in a pruned tree's values. `leaves` and the whole-numbered `weights` are by training row."""
     groups, target, (n_leaves, width) = tree.child[leaves].astype(np.intp), task.target, tree.values.shape
-    totals = np.bincount(groups, weights, n_leaves)
+    totals = np.bincount(groups, weights, n_leaves).astype(np.float64)
     if task.n_classes:
         sums = np.bincount(groups * width + target, weights, n_leaves * width).reshape(n_leaves, width)
         # The rows of the pure classes come first, as in an unpruned tree, so that the two can be joined.
@@ -78,7 +78,8 @@ def with_leaf_values(
         return replace(tree, values=values, child=child, n_shared=width)
     if task.criterion == "absolute_error":
         return replace(tree, values=_medians(groups, target, weights, totals)[:, None])
-    return replace(tree, values=np.bincount(groups, weights / totals[groups] * target, n_leaves)[:, None])
+    means = np.bincount(groups, weights / totals[groups] * target, n_leaves).astype(np.float64)
+    return replace(tree, values=means[:, None])
 
 
 def _medians(
