@@ -18,7 +18,8 @@ from fastensemble_kernels.jit import inner, kernel
 from fastensemble_kernels.structs import Struct, allocate
 
 UNCLAIMED, FINISHED, DISMISSED = 0, 8, 16  # a cache line apart
-IDLE_POLLS = 20_000  # some milliseconds, after which a helper naps
+POLLS_PER_YIELD = 2**17  # about a tenth of a millisecond
+IDLE_POLLS = 64 * POLLS_PER_YIELD  # some milliseconds, after which a helper naps
 NAP_SECONDS = 2e-4
 
 
@@ -43,6 +44,16 @@ def _claim_task(team: Team, worker: int) -> bool:
 
 
 @inner
+def _work_or_wait(team: Team, worker: int, idle: int) -> int:
+    """Returns the polls since the last task. Yields are rare: on a busy machine, one costs a time slice."""
+    if _claim_task(team, worker):
+        return 0
+    if idle % POLLS_PER_YIELD == POLLS_PER_YIELD - 1:
+        call(team.yield_core)
+    return idle + 1
+
+
+@inner
 def run_job(team: Team, task: int, context: int, n_tasks: int) -> None:
     if team.size == 1 or n_tasks == 1:
         for index in range(n_tasks):
@@ -52,9 +63,9 @@ def run_job(team: Team, task: int, context: int, n_tasks: int) -> None:
     team.n_jobs_run, team.n_tasks_run = team.n_jobs_run + 1, team.n_tasks_run + n_tasks
     team.counters[FINISHED] = 0
     atomic_add(team.counters + UNCLAIMED, n_tasks)
+    idle = 0
     while atomic_load(team.counters + FINISHED) < n_tasks:
-        if not _claim_task(team, 0):
-            call(team.yield_core)
+        idle = _work_or_wait(team, 0, idle)
 
 
 @kernel
@@ -66,11 +77,7 @@ def lead_job(team: Team, task: int, context: int, n_tasks: int) -> None:
 def help_until_idle(team: Team, worker: int) -> None:
     idle = 0
     while idle < IDLE_POLLS and atomic_load(team.counters + DISMISSED) == 0:
-        if _claim_task(team, worker):
-            idle = 0
-        else:
-            idle += 1
-            call(team.yield_core)
+        idle = _work_or_wait(team, worker, idle)
 
 
 def new_team(size: int) -> Team:
