@@ -138,7 +138,7 @@ class TreeEstimator(Explainable, BaseEstimator):
         backend, n_threads = backend_for(self.device), thread_count(self.n_jobs)
         earlier, classes, factors = self._earlier_model(), None, None
         if earlier is None:
-            schema, table = read_training_table(X, self.categorical_features, thread_count(self.n_jobs))
+            schema, table = read_training_table(X, self.categorical_features, n_threads)
         elif self._categorical_request() != self._categorical_features:
             raise ValueError("categorical_features cannot change in a warm start. Set warm_start=False.")
         else:

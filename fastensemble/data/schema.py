@@ -80,6 +80,28 @@ class Schema:
             encodings[position] = encoding.extended(source.read(position, subject), subject)
         return _schema_of(self.n_columns, self.labels, encodings)
 
+    def positions_in(self, given: "Schema | Source", estimator_name: str) -> list[int] | None:
+        """Where the training columns are: by label if both sides have labels. None if they are in place."""
+        if self.labels is None or given.labels is None:
+            if given.n_columns != self.n_columns:
+                raise ValueError(
+                    f"X has {given.n_columns} features, but {estimator_name} is expecting "
+                    f"{self.n_columns} features as input."
+                )
+            return None
+        if given.labels == self.labels:
+            return None
+        positions = _positions_by_label(given.labels)
+        if absent := [label for label in self.labels if label not in positions]:
+            raise ValueError(
+                "The feature names should match those that were passed during fit.\n"
+                "Feature names seen at fit time, yet now missing:\n"
+                + "".join(f"- {label}\n" for label in absent[:_MOST_NAMES_SHOWN])
+                + f"Give {estimator_name} a table that has every training column; this one lacks "
+                f"{len(absent)} and has {_listed(given.labels)}."
+            )
+        return [positions[label] for label in self.labels]
+
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
@@ -91,26 +113,8 @@ class Schema:
         return dict.fromkeys(self.empty, _EMPTY) | encoded
 
     def _aligned(self, source: Source, estimator_name: str) -> Source:
-        """The source's columns in the order of training: by label if both sides have labels."""
-        if self.labels is None or source.labels is None:
-            if source.n_columns != self.n_columns:
-                raise ValueError(
-                    f"X has {source.n_columns} features, but {estimator_name} is expecting "
-                    f"{self.n_columns} features as input."
-                )
-            return source
-        if source.labels == self.labels:
-            return source
-        positions = _positions_by_label(source.labels)
-        if absent := [label for label in self.labels if label not in positions]:
-            raise ValueError(
-                "The feature names should match those that were passed during fit.\n"
-                "Feature names seen at fit time, yet now missing:\n"
-                + "".join(f"- {label}\n" for label in absent[:_MOST_NAMES_SHOWN])
-                + f"Give {estimator_name} a table that has every training column; this one lacks "
-                f"{len(absent)} and has {_listed(source.labels)}."
-            )
-        return source.select([positions[label] for label in self.labels])
+        positions = self.positions_in(source, estimator_name)
+        return source if positions is None else source.select(positions)
 
 
 def read_training_table(

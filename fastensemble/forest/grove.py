@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.backends import backend_for
-from fastensemble.backends.cpu.forest import draws_of
+from fastensemble.backends.draws import draws_of
 from fastensemble.backends.interface import ForestTask, Loads, TreeOrder
 from fastensemble.data.targets import class_factors
 from fastensemble.data.training import TrainingSet

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import accuracy_score, r2_score
 
-from fastensemble.backends.cpu.forest import draws_of
+from fastensemble.backends.draws import draws_of
 from fastensemble.backends.interface import TreeOrder
 from fastensemble.base import Fitted
 from fastensemble.data.features import TrainingView

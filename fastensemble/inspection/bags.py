@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import clone, is_classifier
 
-from fastensemble.backends.cpu.forest import draws_of
+from fastensemble.backends.draws import draws_of
 from fastensemble.backends.interface import TreeOrder
 from fastensemble.data.table import Table
 from fastensemble.data.training import Examples

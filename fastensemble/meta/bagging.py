@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.base import RegressorMixin, is_classifier
 from sklearn.utils.metaestimators import available_if
 
-from fastensemble.backends.cpu.forest import draws_of
+from fastensemble.backends.draws import draws_of
 from fastensemble.backends.interface import TreeOrder
 from fastensemble.base import Fitted
 from fastensemble.classifier import TreeClassifier

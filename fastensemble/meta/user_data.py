@@ -84,19 +84,8 @@ def in_training_order(X: Any, schema: Schema | None, estimator_name: str) -> Any
     given = _schema_of(X)
     if schema is None or given is None:
         return X  # the members judge it
-    if schema.labels is None or given.labels is None:
-        if given.n_columns != schema.n_columns:
-            raise ValueError(
-                f"X has {given.n_columns} features, but {estimator_name} is expecting "
-                f"{schema.n_columns} features as input."
-            )
-        return X
-    if given.labels == schema.labels:
-        return X
-    positions = {label: position for position, label in enumerate(given.labels)}
-    if absent := [label for label in schema.labels if label not in positions]:
-        raise ValueError(f"X lacks the columns {absent!r:.200}. Give {estimator_name} every training column.")
-    return part_of(X, columns=np.array([positions[label] for label in schema.labels]))
+    positions = schema.positions_in(given, estimator_name)
+    return X if positions is None else part_of(X, columns=np.array(positions))
 
 
 def _schema_of(X: Any) -> Schema | None:

@@ -41,9 +41,7 @@ class Predictor:
         is_used = np.zeros(len(features) + 1, bool)  # the spare place takes the leaves
         is_used[trees.feature] = True
         bin_row = (np.cumsum(is_used) - is_used).astype(np.int32)
-        tested = np.zeros((bin_row[-1] + 1, MAX_BINS), bool)
-        self.binner = Binner(features, np.flatnonzero(is_used[:-1]), tested)
-        self.n_used, self.n_trees, self.n_outputs = len(self.binner.chosen), len(trees), len(baseline)
+        self.n_used, self.n_trees, self.n_outputs = int(bin_row[-1]), len(trees), len(baseline)
         if self.n_used > MAX_USED_FEATURES:
             raise ValueError(
                 f"The trees use {self.n_used} features, but at most {MAX_USED_FEATURES} can be used."
@@ -69,7 +67,9 @@ class Predictor:
             sweep_values=np.empty(sweep_start[-1], np.float64),
         )
         nodes = NodeArrays(**{name: getattr(trees, name) for name in NODE_FIELDS})
+        tested = np.zeros((self.n_used + 1, MAX_BINS), bool)
         pack_trees(nodes, len(trees), bin_row, self.packed, tested.view(np.uint8))
+        self.binner = Binner(features, np.flatnonzero(is_used[:-1]), tested)
         self._row_models: dict[Any, tuple[Callable[..., None], few_rows.RowModel]] = {}
 
     def predict(self, table: Table, link: int, n_threads: int) -> NDArray[np.float64]:

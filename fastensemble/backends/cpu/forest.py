@@ -5,31 +5,17 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fastensemble.backends.draws import draws_of
 from fastensemble.backends.interface import NO_LIMIT, ForestTask, TreeOrder
 from fastensemble.model.trees import Trees
-from fastensemble.randomness import first_rows_drawn
 from fastensemble_kernels.cpu.forest import state
 from fastensemble_kernels.cpu.forest.criteria import criterion_kernel
-from fastensemble_kernels.cpu.forest.grow import draw_bootstrap, grow_tree
+from fastensemble_kernels.cpu.forest.grow import grow_tree
 from fastensemble_kernels.cpu.forest.sums import TINY
 from fastensemble_kernels.cpu.heap import Heap
 from fastensemble_kernels.layout import MAX_BINS, NODE_FIELDS, Bins, NodeArrays
 from fastensemble_kernels.structs import Records, allocate
-
-
-def draws_of(order: TreeOrder, n_rows: int) -> NDArray[np.int32]:
-    """How often each row is in a tree's sample."""
-    if order.draws is not None:
-        return order.draws
-    if order.n_draws == 0:
-        return np.ones(n_rows, np.int32)
-    if not order.replace:
-        return first_rows_drawn(order.bag_key, n_rows, order.n_draws).astype(np.int32)
-    draws = np.zeros(n_rows, np.int32)
-    draw_bootstrap(order.bag_key, order.n_draws, n_rows, draws)
-    return draws
 
 
 def grow_forest(

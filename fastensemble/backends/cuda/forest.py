@@ -11,10 +11,10 @@ import cupy as cp
 import numpy as np
 
 from fastensemble.backends.arithmetic import most_leaves
-from fastensemble.backends.cpu.forest import draws_of
 from fastensemble.backends.cuda.bins import DeviceBins
 from fastensemble.backends.cuda.memory import download, explained_shortage, free_bytes, upload
 from fastensemble.backends.cuda.programs import processor_count, program
+from fastensemble.backends.draws import draws_of
 from fastensemble.backends.interface import NO_LIMIT, ForestTask, Loads, TreeOrder
 from fastensemble.data.features import starts_of
 from fastensemble.model.trees import Trees
