@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from fastensemble.backends import backend_for
-from fastensemble.backends.interface import NO_LIMIT, TreeLimits
+from fastensemble.backends.limits import NO_LIMIT, TreeLimits
 from fastensemble.data.device import to_host
 from fastensemble.data.schema import read_training_table
 from fastensemble.data.table import Table

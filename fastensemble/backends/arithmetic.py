@@ -5,7 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastensemble.backends.interface import BoostingTask, TreeLimits
+from fastensemble.backends.boosting_task import BoostingTask
+from fastensemble.backends.limits import TreeLimits
 from fastensemble.data.weights import power_of_two_near
 from fastensemble.losses.definitions import ClassLoss
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.backends.interface import TreeOrder
+from fastensemble.backends.forest_task import TreeOrder
 from fastensemble.randomness import first_rows_drawn
 from fastensemble_kernels.cpu.forest.grow import draw_bootstrap
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.backends import backend_for
-from fastensemble.backends.interface import BoostingTask
+from fastensemble.backends.boosting_task import BoostingTask
 from fastensemble.base import Fitted
 from fastensemble.boosting.plan import Plan
 from fastensemble.boosting.rounds import History, assemble, boost, mean_by_stage, stage_sizes

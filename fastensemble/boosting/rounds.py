@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.backends.interface import Booster, BoostingTask
+from fastensemble.backends.boosting_task import Booster, BoostingTask
 from fastensemble.boosting.plan import Stopping
 from fastensemble.data.features import starts_of
 from fastensemble.data.weights import weighted_quantile

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.backends.interface import BoostingTask, TreeLimits
+from fastensemble.backends.boosting_task import BoostingTask
+from fastensemble.backends.limits import TreeLimits
 from fastensemble.boosting.plan import Member
 from fastensemble.boosting.rounds import huber_delta, huber_rows
 from fastensemble.data.features import Features, TrainingView

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.backends.arithmetic import Scales
+from fastensemble.backends.boosting_task import BoostingTask
 from fastensemble.backends.cpu.rows import evaluate_rows, new_rows
-from fastensemble.backends.interface import BoostingTask
 from fastensemble.data.chunks import count_codes
 from fastensemble.data.features import starts_of
 from fastensemble.data.table import Table

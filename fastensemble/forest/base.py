@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
-from fastensemble.backends.interface import TreeOrder
+from fastensemble.backends.forest_task import TreeOrder
 from fastensemble.base import SHARED_PARAMETERS, Fitted
 from fastensemble.data.training import TrainingSet
 from fastensemble.forest.grove import Grove, tree_order

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fastensemble.backends import backend_for
 from fastensemble.backends.draws import draws_of
-from fastensemble.backends.interface import ForestTask, Loads, TreeOrder
+from fastensemble.backends.forest_task import ForestTask, Loads, TreeOrder
 from fastensemble.data.targets import class_factors
 from fastensemble.data.training import TrainingSet
 from fastensemble.data.weights import relative_weights

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.backends.interface import Loads
+from fastensemble.backends.forest_task import Loads
 from fastensemble.data.weights import power_of_two_near
 
 TOTAL_BITS = 47  # leaves float64 the room for every row to be drawn 64 times

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import accuracy_score, r2_score
 
 from fastensemble.backends.draws import draws_of
-from fastensemble.backends.interface import TreeOrder
+from fastensemble.backends.forest_task import TreeOrder
 from fastensemble.base import Fitted
 from fastensemble.data.features import TrainingView
 from fastensemble.data.training import Examples, TrainingSet

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.backends.interface import ForestTask
+from fastensemble.backends.forest_task import ForestTask
 from fastensemble.model.trees import Trees
 from fastensemble_kernels.cpu.heap import Heap
 from fastensemble_kernels.cpu.pruning import UNSETTLED, Blocks, Offer, price_splits

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.base import clone, is_classifier
 
 from fastensemble.backends.draws import draws_of
-from fastensemble.backends.interface import TreeOrder
+from fastensemble.backends.forest_task import TreeOrder
 from fastensemble.data.table import Table
 from fastensemble.data.training import Examples
 from fastensemble.forest.base import Forest

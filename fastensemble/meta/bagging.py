@@ -11,7 +11,7 @@ from sklearn.base import RegressorMixin, is_classifier
 from sklearn.utils.metaestimators import available_if
 
 from fastensemble.backends.draws import draws_of
-from fastensemble.backends.interface import TreeOrder
+from fastensemble.backends.forest_task import TreeOrder
 from fastensemble.base import Fitted
 from fastensemble.classifier import TreeClassifier
 from fastensemble.data.schema import Schema

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from fastensemble.backends.interface import NO_LIMIT, BoostingTask, TreeLimits
+from fastensemble.backends.boosting_task import BoostingTask
+from fastensemble.backends.limits import NO_LIMIT, TreeLimits
 from fastensemble.data.bins import bin_tables, stored_counts
 from fastensemble.data.features import Features
 from fastensemble.data.table import Table

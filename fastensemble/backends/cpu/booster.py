@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.backends.arithmetic import Scales, most_leaves
+from fastensemble.backends.boosting_task import BoostingTask
 from fastensemble.backends.cpu.panels import plan_panels
 from fastensemble.backends.cpu.rows import evaluate_rows, new_rows
-from fastensemble.backends.interface import BoostingTask
 from fastensemble_kernels.cpu.boosting import state
 from fastensemble_kernels.cpu.boosting.grow import (
     SHARES_PER_THREAD,

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from fastensemble.backends.draws import draws_of
-from fastensemble.backends.interface import NO_LIMIT, ForestTask, TreeOrder
+from fastensemble.backends.forest_task import ForestTask, TreeOrder
+from fastensemble.backends.limits import NO_LIMIT
 from fastensemble.model.trees import Trees
 from fastensemble_kernels.cpu.forest import state
 from fastensemble_kernels.cpu.forest.criteria import criterion_kernel

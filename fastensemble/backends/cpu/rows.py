@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.backends.arithmetic import Scales
-from fastensemble.backends.interface import BoostingTask
+from fastensemble.backends.boosting_task import BoostingTask
 from fastensemble_kernels.cpu.boosting import state
 from fastensemble_kernels.cpu.boosting.gradients import gradient_task
 from fastensemble_kernels.cpu.team import Team, lead_job

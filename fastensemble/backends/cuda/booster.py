@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.backends.arithmetic import Scales, most_leaves
+from fastensemble.backends.boosting_task import BoostingTask
 from fastensemble.backends.cuda.bins import PANEL, ROW_MULTIPLE, DeviceBins
 from fastensemble.backends.cuda.memory import explained_shortage, upload
 from fastensemble.backends.cuda.programs import processor_count, program
-from fastensemble.backends.interface import BoostingTask
 from fastensemble_kernels.layout import MAX_BINS
 
 LOSSES = ["squared_error", "quantile", "huber", "poisson", "gamma", "tweedie"]

@@ -15,7 +15,8 @@ from fastensemble.backends.cuda.bins import DeviceBins
 from fastensemble.backends.cuda.memory import download, explained_shortage, free_bytes, upload
 from fastensemble.backends.cuda.programs import processor_count, program
 from fastensemble.backends.draws import draws_of
-from fastensemble.backends.interface import NO_LIMIT, ForestTask, Loads, TreeOrder
+from fastensemble.backends.forest_task import ForestTask, Loads, TreeOrder
+from fastensemble.backends.limits import NO_LIMIT
 from fastensemble.data.features import starts_of
 from fastensemble.model.trees import Trees
 from fastensemble_kernels.layout import NODE_FIELDS

@@ -1,0 +1,54 @@
+"""What forests and other deep trees ask of a back end."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.backends.limits import TreeLimits
+from fastensemble.data.features import Features
+
+
+@dataclass(frozen=True)
+class Loads:
+    """Each row's load (see `fastensemble_kernels.cpu.forest.state`), and the units of loads."""
+
+    by_row: NDArray[np.float64]
+    weight_unit: float
+    value_unit: float
+    value_centre: float
+    gain_unit: float
+
+    def __call__(self, draws: NDArray[np.int32]) -> "Loads":
+        """Loads that all the trees share serve as `ForestTask.loads_for`, and reach a device only once."""
+        return self
+
+
+@dataclass(frozen=True)
+class TreeOrder:
+    """One deep tree to grow, on `n_draws` drawn rows (0 for all the rows) and `columns` (None for all)."""
+
+    key: int
+    bag_key: int
+    n_draws: int
+    replace: bool = True
+    columns: NDArray[np.int32] | None = None
+    draws: NDArray[np.int32] | None = None  # by row, in place of drawing them
+
+
+@dataclass(frozen=True)
+class ForestTask:
+    """`target` holds class numbers if `n_classes` is not 0. `loads_for` maps a tree's draws to its loads.
+
+    `random_thresholds` are the features of the bins, if thresholds are to be drawn over their values.
+    """
+
+    criterion: str
+    target: NDArray[Any]
+    n_classes: int
+    loads_for: Callable[[NDArray[np.int32]], Loads]
+    limits: TreeLimits
+    random_thresholds: Features | None = None
+    min_leaf_weight_share: float = 0.0
