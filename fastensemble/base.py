@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,10 @@ from sklearn.utils import Tags
 
 from fastensemble.backends import backend_for
 from fastensemble.backends.limits import NO_LIMIT, TreeLimits
+from fastensemble.constraints import monotone_directions
 from fastensemble.data.device import to_host
-from fastensemble.data.schema import read_training_table
+from fastensemble.data.outputs import Outputs, has_several_columns
+from fastensemble.data.schema import Schema, read_training_table
 from fastensemble.data.table import Table
 from fastensemble.data.targets import class_factors, encode_labels, read_labels, read_numbers, read_weights
 from fastensemble.data.training import Examples, TrainingSet
@@ -49,6 +51,9 @@ SHARED_PARAMETERS = """\
         The most distinct ranges of values that a column is cut into, up to 65,535.
     categorical_features : "from_dtype", None, or a list of names, positions or booleans, default="from_dtype"
         Columns to treat as categories besides the text, category and enum columns, which always are.
+    monotonic_cst : dict, list or None, default=None
+        By column name or position: 1 if the prediction may only rise with the column, and -1 if it may only
+        fall. A list has -1, 0 or 1 for every column. A classifier's prediction is that of its second class.
     warm_start : bool, default=False
         Keep the fitted trees, and add more until there are `n_estimators`.
     n_jobs : int or None, default=None
@@ -70,6 +75,7 @@ class TreeEstimator(Explainable, BaseEstimator):
     min_samples_split: float = parameter(2, integer(2) | FRACTION)
     max_bins: int = parameter(255, integer(2, 65_535))
     categorical_features: Any = parameter("from_dtype", CHECKED_LATER)
+    monotonic_cst: Any = parameter(None, CHECKED_LATER)
     warm_start: bool = parameter(False, BOOLEAN)
     n_jobs: int | None = parameter(None, N_JOBS)
     random_state: Any = parameter(None, RANDOM_STATE)
@@ -77,6 +83,9 @@ class TreeEstimator(Explainable, BaseEstimator):
     verbose: int = parameter(0, BOOLEAN | integer(0))
 
     _link = IDENTITY  # from the sum of the trees to the prediction
+    _takes_several_outputs = False
+    _outputs: ClassVar[Outputs | None] = None  # fitted, if there are several
+    _monotone: ClassVar[NDArray[np.int8] | None] = None
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
@@ -102,6 +111,9 @@ class TreeEstimator(Explainable, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.target_tags.multi_output = self._takes_several_outputs
+        if tags.classifier_tags is not None:
+            tags.classifier_tags.multi_label = self._takes_several_outputs
         return tags
 
     def _model(self) -> TreeEnsemble:
@@ -136,7 +148,7 @@ class TreeEstimator(Explainable, BaseEstimator):
     def _read_training_set(self, X: Any, y: Any, sample_weight: Any, class_weight: Any = None) -> TrainingSet:
         check_parameters(self)
         backend, n_threads = backend_for(self.device), thread_count(self.n_jobs)
-        earlier, classes, factors = self._earlier_model(), None, None
+        earlier, factors = self._earlier_model(), None
         if earlier is None:
             schema, table = read_training_table(X, self.categorical_features, n_threads)
         elif self._categorical_request() != self._categorical_features:
@@ -144,18 +156,44 @@ class TreeEstimator(Explainable, BaseEstimator):
         else:
             schema = earlier.schema.extended(X, type(self).__name__)
             table = schema.read(X, type(self).__name__)
-        if not is_classifier(self):
-            target: NDArray[Any] = read_numbers(to_host(y, n_threads), table.n_rows)
-        elif earlier is None:
-            classes, target = read_labels(y, table.n_rows, n_threads)
-        else:
-            classes, target = self.classes_, encode_labels(y, self.classes_, table.n_rows)
+        target, classes, outputs = self._read_target(y, table.n_rows, n_threads)
+        monotone = self._read_monotone(schema, 0 if classes is None else len(classes))
+        if outputs is not None and class_weight is not None:
+            raise ValueError("class_weight needs one column of labels. With several, use sample_weight.")
         weights = read_weights(to_host(sample_weight, n_threads), table.n_rows)
         if classes is not None and class_weight is not None:
             factors = class_factors(class_weight, classes, target, weights)
         examples = weighted_examples(backend.place(table, n_threads), target, weights, factors)
         seed = seed_from(self.random_state) if earlier is None else self._seed
-        return TrainingSet(schema, examples, examples.present(), classes, factors, seed)
+        return TrainingSet(schema, examples, examples.present(), classes, factors, seed, outputs, monotone)
+
+    def _read_target(
+        self, y: Any, n_rows: int, n_threads: int
+    ) -> tuple[NDArray[Any], NDArray[Any] | None, Outputs | None]:
+        """With the classes, or the outputs if there are several. A warm start keeps those."""
+        is_new = self._earlier_model() is None
+        if is_new and self._takes_several_outputs and has_several_columns(y):
+            outputs, target = Outputs.learn(y, n_rows, is_classifier(self))
+            return target, None, outputs
+        if not is_new and self._outputs is not None:
+            return self._outputs.read(y, n_rows), None, self._outputs
+        if not is_classifier(self):
+            return read_numbers(to_host(y, n_threads), n_rows), None, None
+        if is_new:
+            classes, codes = read_labels(y, n_rows, n_threads)
+            return codes, classes, None
+        return encode_labels(y, self.classes_, n_rows), self.classes_, None
+
+    def _read_monotone(self, schema: Schema, n_classes: int) -> NDArray[np.int8] | None:
+        directions = monotone_directions(self.monotonic_cst, schema, n_classes)
+        if directions is not None and self._earlier_model() is not None:
+            kept = np.zeros_like(directions) if self._monotone is None else self._monotone
+            if (directions != kept)[directions != 0].any():
+                raise ValueError(
+                    "monotonic_cst has a constraint that the fitted trees were not grown under. "
+                    "Set warm_start=False."
+                )
+        return directions
 
     def _tree_limits(
         self, data: TrainingSet, max_leaves: int | None, min_leaf_rows: float, max_features: Any
@@ -167,6 +205,7 @@ class TreeEstimator(Explainable, BaseEstimator):
             min_split_rows=count_of_rows(self.min_samples_split, n_rows),
             min_leaf_rows=count_of_rows(min_leaf_rows, n_rows),
             max_features=count_of_columns(max_features, data.schema.n_columns),
+            monotone=data.monotone,
         )
 
     def _progress(self, total: int, unit: str) -> Any:
@@ -179,6 +218,9 @@ class TreeEstimator(Explainable, BaseEstimator):
     def _adopt(self, data: TrainingSet, fitted: Fitted) -> None:
         fitted = fitted | {
             "n_features_in_": data.schema.n_columns,
+            "n_outputs_": data.n_outputs,
+            "_outputs": data.outputs,
+            "_monotone": data.monotone,
             "_seed": data.seed,
             "_categorical_features": self._categorical_request(),
         }
@@ -186,6 +228,8 @@ class TreeEstimator(Explainable, BaseEstimator):
             fitted["feature_names_in_"] = np.array(data.schema.names, dtype=object)
         if data.classes is not None:
             fitted |= {"classes_": data.classes, "n_classes_": data.n_classes}
+        elif data.label_pairs is not None:
+            fitted |= {"classes_": data.label_pairs, "n_classes_": [2] * data.n_outputs}
         self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")} | fitted
 
 

@@ -10,19 +10,43 @@ from fastensemble.data.device import is_on_device, take_labels
 
 
 class TreeClassifier(ClassifierMixin):
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """The probability of each class, as (rows, classes) in the order of `classes_`."""
-        return self._predict(X, self._link)
+    """With several labels, the model gives the probability of the second class of each."""
 
-    def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
+    def predict_proba(self, X: Any) -> Any:
+        """The probability of each class, as (rows, classes) in the order of `classes_`.
+
+        With several labels, a list of one such array for each.
+        """
+        return self._by_label(self._predict(X, self._link))
+
+    def predict_log_proba(self, X: Any) -> Any:
         """The logarithm of `predict_proba`."""
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+        return logarithms(self.predict_proba(X))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The likeliest class of each row."""
-        return self._likeliest(self.predict_proba(X))
+        """The likeliest class of each row, or with several labels of each row and label."""
+        return self._likeliest(self._predict(X, self._link))
+
+    def _by_label(self, probabilities: NDArray[np.float64]) -> Any:
+        """From the model's output to that of `predict_proba`."""
+        if not isinstance(self.classes_, list):
+            return probabilities
+        return [np.stack([1 - second, second], axis=1) for second in probabilities.T]
 
     def _likeliest(self, probabilities: NDArray[np.float64]) -> NDArray[Any]:
-        positions = probabilities.argmax(axis=1)
-        return take_labels(self.classes_, positions) if is_on_device(positions) else self.classes_[positions]
+        """From the model's output to that of `predict`."""
+        if not isinstance(self.classes_, list):
+            return _labels_at(self.classes_, probabilities.argmax(axis=1))
+        are_alike = len({pair.dtype.kind for pair in self.classes_}) == 1
+        labels = np.concatenate(self.classes_, dtype=None if are_alike else object)
+        is_second = probabilities > 0.5
+        return _labels_at(labels, is_second + 2 * np.arange(len(self.classes_), like=is_second))
+
+
+def logarithms(probabilities: Any) -> Any:
+    with np.errstate(divide="ignore"):
+        return list(map(np.log, probabilities)) if isinstance(probabilities, list) else np.log(probabilities)
+
+
+def _labels_at(labels: NDArray[Any], positions: Any) -> NDArray[Any]:
+    return take_labels(labels, positions) if is_on_device(positions) else labels[positions]

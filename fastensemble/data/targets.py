@@ -31,8 +31,8 @@ def read_labels(y: Any, n_rows: int, n_threads: int = 1) -> tuple[NDArray[Any], 
     column = _read_target(y, n_rows)
     if numbered := _numbered_classes(column, n_threads):
         return numbered
-    column = _checked_labels(column, y)
-    classes = np.array(sorted(set(column.present_values().tolist())), dtype=column.values.dtype)
+    column = _checked_labels(column, "y", _dtype_kind(y))
+    classes = classes_of(column, "y")
     if column.kind == TEXT and (isinstance(y, list | tuple) or _dtype_kind(y) == "U"):
         classes = classes.astype(y.dtype if isinstance(y, np.ndarray) else str)
     return classes, look_up(column, _positions_of(classes), default=-1)
@@ -40,18 +40,31 @@ def read_labels(y: Any, n_rows: int, n_threads: int = 1) -> tuple[NDArray[Any], 
 
 def encode_labels(y: Any, classes: NDArray[Any], n_rows: int) -> NDArray[np.int32]:
     """The position in `classes` of each row's label."""
-    column = _checked_labels(_read_target(y, n_rows), y)
+    return codes_of(_checked_labels(_read_target(y, n_rows), "y", _dtype_kind(y)), classes, "y")
+
+
+def classes_of(column: Column, name: str) -> NDArray[Any]:
+    column = _checked_labels(column, name)
+    return np.array(sorted(set(column.present_values().tolist())), dtype=column.values.dtype)
+
+
+def codes_of(column: Column, classes: NDArray[Any], name: str) -> NDArray[np.int32]:
+    column = _checked_labels(column, name)
     codes = look_up(column, _positions_of(classes), default=-1)
     if codes.min(initial=0) < 0:
-        problem = f"y has labels that are not among the training classes {classes.tolist()!r:.200}"
+        problem = f"{name} has labels that are not among the training classes {classes.tolist()!r:.200}"
         refuse_rows(codes < 0, column.by_row(column.values, 0), problem)
     return codes
 
 
 def read_numbers(y: Any, n_rows: int) -> NDArray[np.float64]:
     """A regression target, read-only."""
-    numbers = _as_finite_numbers(_read_target(y, n_rows), "y")
-    refuse_rows(np.abs(numbers) > LARGEST_TARGET, numbers, f"y exceeds {LARGEST_TARGET:g} in magnitude")
+    return numbers_of(_read_target(y, n_rows), "y")
+
+
+def numbers_of(column: Column, name: str) -> NDArray[np.float64]:
+    numbers = _as_finite_numbers(column, name)
+    refuse_rows(np.abs(numbers) > LARGEST_TARGET, numbers, f"{name} exceeds {LARGEST_TARGET:g} in magnitude")
     return numbers
 
 
@@ -106,9 +119,20 @@ def refuse_rows(bad_mask: NDArray[np.bool_], values: NDArray[Any], problem: str)
     """Raise if any row is marked. `problem` starts the message, as in "y is negative"."""
     if bad_mask.any():
         first = int(bad_mask.argmax())
+        if bad_mask.ndim == 2:
+            output = first % bad_mask.shape[1]
+            refuse_rows(bad_mask[:, output], values[:, output], f"{problem} in its column {output},")
         raise ValueError(
             f"{problem} in {np.count_nonzero(bad_mask)} of {len(bad_mask)} rows; the first is row {first}, "
             f"which holds {values.item(first)!r}. Correct these rows or leave them out."
+        )
+
+
+def require_rows(n_given: int, name: str, n_rows: int) -> None:
+    if n_given != n_rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: X has {n_rows} rows, but {name} has {n_given}. "
+            "Give one value for each row."
         )
 
 
@@ -147,22 +171,25 @@ def _numbered_classes(column: Column, n_threads: int) -> tuple[NDArray[Any], NDA
     return np.flatnonzero(is_present).astype(values.dtype), codes
 
 
-def _checked_labels(column: Column, y: Any) -> Column:
+def _checked_labels(column: Column, name: str, dtype_kind: str | None = None) -> Column:
     column, n_rows = factorized(column), column.n_rows
-    if column.kind not in (NUMBERS, TEXT) or _dtype_kind(y) == "S":
+    if column.kind not in (NUMBERS, TEXT) or dtype_kind == "S":
         held = "bytes" if column.kind == TEXT else column.kind
-        raise ValueError(f"Unknown label type: y holds {held}. Convert the labels to strings or integers.")
+        raise ValueError(
+            f"Unknown label type: {name} holds {held}. Convert the labels to strings or integers."
+        )
     missing = column.by_row(column.missing_values(), True)
-    refuse_rows(missing, np.broadcast_to(np.nan, n_rows), "y has a missing label")
+    refuse_rows(missing, np.broadcast_to(np.nan, n_rows), f"{name} has a missing label")
     values = column.values
     if values.dtype.kind == "f":
         if np.isinf(values).any():
-            refuse_rows(column.by_row(np.isinf(values), False), as_numbers(column), "y is infinite")
+            refuse_rows(column.by_row(np.isinf(values), False), as_numbers(column), f"{name} is infinite")
         present = column.present_values()
         if len(fractional := present[present != np.floor(present)]):
             raise ValueError(
-                f"Unknown label type: continuous. y holds values such as {fractional[0]}, but a classifier "
-                "needs discrete classes. Use a regressor, or convert the labels to strings or integers."
+                f"Unknown label type: continuous. {name} holds values such as {fractional[0]}, but a "
+                "classifier needs discrete classes. Use a regressor, or convert the labels to strings or "
+                "integers."
             )
     return column
 
@@ -194,11 +221,7 @@ def _read_vector(values: Any, name: str, n_rows: int) -> Column:
             array = as_array(values, name)
             _require_one_column(array.shape, name)
             column = read_array(array.ravel(), name)
-    if column.n_rows != n_rows:
-        raise ValueError(
-            f"Found inconsistent numbers of samples: X has {n_rows} rows, but {name} has {column.n_rows}. "
-            "Give one value for each row."
-        )
+    require_rows(column.n_rows, name, n_rows)
     return column
 
 

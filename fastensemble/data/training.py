@@ -8,13 +8,15 @@ from numpy.typing import NDArray
 
 from fastensemble.data.categories import Responses
 from fastensemble.data.features import Features, TrainingView, learn_features
+from fastensemble.data.outputs import Outputs
 from fastensemble.data.schema import Schema
 from fastensemble.data.table import Table
+from fastensemble.data.targets import encode_labels, read_numbers
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Rows with their targets: numbers, or positions among the classes.
+    """Rows with their targets: numbers, positions among the classes, or (rows, outputs) as `Outputs` reads.
 
     `weights` are the user's times the class weights; `user_weights` lack the latter. Either may be None.
     """
@@ -54,10 +56,26 @@ class TrainingSet:
     classes: NDArray[Any] | None
     class_factors: NDArray[np.float64] | None
     seed: int
+    outputs: Outputs | None = None  # if there are several
+    monotone: NDArray[np.int8] | None = None
 
     @property
     def n_classes(self) -> int:
         return 0 if self.classes is None else len(self.classes)
+
+    @property
+    def n_outputs(self) -> int:
+        return 1 if self.outputs is None else self.outputs.count
+
+    @property
+    def label_pairs(self) -> list[NDArray[Any]] | None:
+        return None if self.outputs is None else self.outputs.label_pairs
+
+    def read_target(self, y: Any, n_rows: int) -> NDArray[Any]:
+        """The targets of other rows, in the form of the training rows'."""
+        if self.outputs is not None:
+            return self.outputs.read(y, n_rows)
+        return read_numbers(y, n_rows) if self.classes is None else encode_labels(y, self.classes, n_rows)
 
     def learn_features(
         self,

@@ -7,6 +7,7 @@ from sklearn.base import is_classifier
 
 from fastensemble.base import TreeEstimator
 from fastensemble.boosting.base import GradientBoosting
+from fastensemble.data.outputs import Outputs
 from fastensemble.forest.base import Forest
 from fastensemble.meta.adaboost import AdaBoostClassifier
 from fastensemble.meta.bagging import Bagging
@@ -14,7 +15,7 @@ from fastensemble.meta.copies import Copies
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.storage.errors import is_int_in, require, require_array
 from fastensemble.storage.model_checks import MAX_COUNT
-from fastensemble_kernels.cpu.links import EXP, IDENTITY, SOFTMAX, TWO_COLUMN_LINKS
+from fastensemble_kernels.cpu.links import EXP, IDENTITY, LOGISTIC_EACH, SORTED, TWO_COLUMN_LINKS
 
 
 def check_estimator(estimator: Any) -> None:
@@ -26,6 +27,8 @@ def check_estimator(estimator: Any) -> None:
     model = estimator.model_
     require(type(model) is TreeEnsemble, "model_ is not a model")
     require(is_int_in(estimator._seed, 0, 2**64), "the seed is out of range")
+    if estimator._monotone is not None:
+        require_array("the monotonic constraints", estimator._monotone, np.int8, model.schema.n_columns)
     _check_columns(estimator, model)
     _check_outputs(estimator, model)
     if isinstance(estimator, GradientBoosting):
@@ -49,13 +52,30 @@ def _check_columns(estimator: Any, model: TreeEnsemble) -> None:
 
 def _check_outputs(estimator: Any, model: TreeEnsemble) -> None:
     link, n_outputs = estimator._link, len(model.baseline)
-    require(is_int_in(link, IDENTITY, SOFTMAX), "the link is unknown")
+    require(is_int_in(link, IDENTITY, SORTED), "the link is unknown")
+    outputs = estimator._outputs
+    require(outputs is None or type(outputs) is Outputs, "the outputs are malformed")
+    n_columns = 1 if outputs is None else outputs.count
     if not is_classifier(estimator):
-        require(link in (IDENTITY, EXP) and n_outputs == 1, "the link or the outputs are not a regressor's")
+        fits = n_columns == 1 if link == SORTED else link in (IDENTITY, EXP) and n_outputs == n_columns
+        require(fits, "the link or the outputs are not a regressor's")
         require(not hasattr(estimator, "classes_"), "a regressor has classes")
         return
+    if outputs is not None:
+        classes, pairs = estimator.classes_, outputs.label_pairs
+        require(
+            link in (IDENTITY, LOGISTIC_EACH) and n_outputs == n_columns, "the link does not fit the labels"
+        )
+        require(
+            type(classes) is list and len(classes) == n_columns and all(map(np.array_equal, classes, pairs)),
+            "classes_ is not the labels' pairs of classes",
+        )
+        return
     has_two_columns = link in TWO_COLUMN_LINKS
-    require(link != EXP and (n_outputs == 1 or not has_two_columns), "the link does not fit the outputs")
+    require(
+        link not in (EXP, LOGISTIC_EACH, SORTED) and (n_outputs == 1 or not has_two_columns),
+        "the link does not fit the outputs",
+    )
     classes, n_classes = estimator.classes_, 2 if has_two_columns else n_outputs
     require(
         type(classes) is np.ndarray and classes.shape == (n_classes,) == (len(set(classes.tolist())),),
@@ -65,11 +85,8 @@ def _check_outputs(estimator: Any, model: TreeEnsemble) -> None:
 
 
 def _check_boosting(estimator: Any, model: TreeEnsemble) -> None:
-    trees, n_outputs = model.trees, len(model.baseline)
-    require(
-        trees.values.shape[1] == 1 and trees.n_shared == 0 and not model.averages,
-        "the trees are not those of a booster",
-    )
+    trees, n_outputs = model.trees, len(model.baseline) // model.trees.values.shape[1]
+    require(trees.n_shared == 0 and not model.averages, "the trees are not those of a booster")
     require(not is_classifier(estimator) or estimator._link != IDENTITY, "the link gives no probabilities")
     n_rounds, n_spare = divmod(len(trees), n_outputs)
     require(n_spare == 0, "the last round lacks some of its trees")
@@ -90,7 +107,7 @@ def _check_boosting(estimator: Any, model: TreeEnsemble) -> None:
 
 def _check_forest(estimator: Any, model: TreeEnsemble) -> None:
     # A warm start joins new trees to these, and numbers their rows of values from `n_shared`.
-    trees, n_classes = model.trees, len(getattr(estimator, "classes_", ()))
+    trees, n_classes = model.trees, 0 if estimator._outputs else len(getattr(estimator, "classes_", ()))
     is_averaged = model.averages and estimator._link == IDENTITY
     require(
         is_averaged and trees.values.shape[1] == len(model.baseline) and trees.n_shared == n_classes,

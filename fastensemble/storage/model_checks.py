@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fastensemble.data.column import NOTHING, NUMBERS, TEXT, TIME_KINDS
 from fastensemble.data.features import MAX_EDGES, Features
+from fastensemble.data.outputs import Outputs
 from fastensemble.data.schema import Schema
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.model.trees import Trees
@@ -40,6 +41,23 @@ def check_schema(schema: Schema) -> None:
         require(kind in COLUMN_KINDS, f"column {position} is of an unknown kind")
         require(is_int_in(origin, -(2**64), 2**64), f"the origin of column {position} is out of range")
         require(_are_levels(levels, kind), f"the levels of column {position} are not distinct {kind}")
+
+
+def check_outputs(outputs: Outputs) -> None:
+    count, labels, pairs = outputs.count, outputs.labels, outputs.label_pairs
+    require(is_int_in(count, 2, MAX_COUNT), "the number of outputs is out of range")
+    require(
+        labels is None or (_is_label(labels) and type(labels) is tuple and _are_distinct(labels, count)),
+        "the outputs' labels are not one distinct label for each output",
+    )
+    require(
+        pairs is None or (type(pairs) is list and len(pairs) == count and all(map(_is_pair, pairs))),
+        "the outputs do not have two classes each",
+    )
+
+
+def _is_pair(classes: Any) -> bool:
+    return type(classes) is np.ndarray and classes.ndim == 1 and _are_distinct(classes.tolist(), 2)
 
 
 def check_features(features: Features) -> None:

@@ -15,12 +15,19 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 import fastensemble
 from fastensemble.data.features import Features
+from fastensemble.data.outputs import Outputs
 from fastensemble.data.schema import Schema
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.model.trees import Trees
 from fastensemble.storage.errors import is_int_in, require
 from fastensemble.storage.estimator_checks import check_estimator
-from fastensemble.storage.model_checks import check_ensemble, check_features, check_schema, check_trees
+from fastensemble.storage.model_checks import (
+    check_ensemble,
+    check_features,
+    check_outputs,
+    check_schema,
+    check_trees,
+)
 
 State = dict[str, Any]
 SPLITTERS = (
@@ -58,6 +65,7 @@ def stored_types() -> dict[str, StoredType]:
     return {
         "schema": _by_arguments(Schema, check=check_schema),
         "features": _by_arguments(Features, check=check_features),
+        "outputs": _by_arguments(Outputs, check=check_outputs),
         "trees": _by_arguments(Trees, check=check_trees),
         "tree_ensemble": _by_arguments(TreeEnsemble, check=check_ensemble),
         "bunch": StoredType(Bunch, dict, lambda state: Bunch(**state)),

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fastensemble_kernels.jit import inner, kernel
 
-IDENTITY, EXP, LOGISTIC, DOUBLE_LOGISTIC, SOFTMAX = range(5)
+IDENTITY, EXP, LOGISTIC, DOUBLE_LOGISTIC, SOFTMAX, LOGISTIC_EACH, SORTED = range(7)
 TWO_COLUMN_LINKS = (LOGISTIC, DOUBLE_LOGISTIC)  # one score becomes two probabilities
 
 
@@ -35,6 +35,16 @@ def link_row(
             normaliser += out[output]
         for output in range(n_outputs):
             out[output] /= normaliser
+    elif link == LOGISTIC_EACH:
+        for output in range(n_outputs):
+            out[output] = 1 / (1 + math.exp(-totals[output * step]))
+    elif link == SORTED:  # quantiles that would cross change places
+        for output in range(n_outputs):
+            value, place = totals[output * step], output
+            while place > 0 and out[place - 1] > value:
+                out[place] = out[place - 1]
+                place -= 1
+            out[place] = value
     else:
         for output in range(n_outputs):
             out[output] = math.exp(totals[output * step]) if link == EXP else totals[output * step] / divisor

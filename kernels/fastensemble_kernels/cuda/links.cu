@@ -1,6 +1,6 @@
 // From the sum of the trees to a prediction. CUDA's exp may differ from the host's in the last bit.
 
-enum Link { IDENTITY, EXP, LOGISTIC, DOUBLE_LOGISTIC, SOFTMAX };
+enum Link { IDENTITY, EXP, LOGISTIC, DOUBLE_LOGISTIC, SOFTMAX, LOGISTIC_EACH, SORTED };
 
 KERNEL(256) link_rows(i64 link, const double *totals, i64 n_rows, i64 n_outputs, double divisor, double *out) {
     i64 row = grid_thread();
@@ -20,6 +20,10 @@ KERNEL(256) link_rows(i64 link, const double *totals, i64 n_rows, i64 n_outputs,
         for (int output = 0; output < n_outputs; output++) out[output] /= normaliser;
         return;
     }
-    for (int output = 0; output < n_outputs; output++)
-        out[output] = link == EXP ? exp(totals[output]) : totals[output] / divisor;
+    for (int output = 0; output < n_outputs; output++) {
+        double total = totals[output];
+        int place = output;
+        for (; link == SORTED && place > 0 && out[place - 1] > total; place--) out[place] = out[place - 1];
+        out[place] = link == EXP ? exp(total) : link == LOGISTIC_EACH ? 1 / (1 + exp(-total)) : total / divisor;
+    }
 }
