@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 DEFAULT = object()
+LEFT_OUT = "<a function that was not saved>"  # stands for a parameter that is code, in a loaded model
 # What textbooks and courses write: by parameter, its other name, and what its other values mean.
 VOCABULARY: dict[str, tuple[str | None, dict[str, Any]]] = {
     "estimator": ("base_estimator", {}),
@@ -97,11 +98,26 @@ def resolved(estimator: Any, name: str) -> Any:
 def check_parameters(estimator: Any) -> None:
     for declared in fields(estimator):
         value, accepted = getattr(estimator, declared.name), declared.metadata["accepted"]
+        if isinstance(value, str) and value == LEFT_OUT:
+            raise ValueError(
+                f"The {declared.name!r} parameter was a function, which a model file does not hold. "
+                f"To fit again, pass it to set_params({declared.name}=...) first."
+            )
         if not (accepted.test(value) or accepted.test(resolved(estimator, declared.name))):
             raise ValueError(
                 f"The {declared.name!r} parameter of {type(estimator).__name__} must be "
                 f"{accepted.description}. Got {value!r} instead."
             )
+
+
+def without_code(estimator: Any) -> dict[str, Any]:
+    """The estimator's state, with LEFT_OUT for each parameter that holds functions."""
+    state = dict(estimator.__getstate__())
+    return state | {each.name: LEFT_OUT for each in fields(estimator) if _holds_code(state.get(each.name))}
+
+
+def _holds_code(value: Any) -> bool:
+    return any(map(callable, value)) if isinstance(value, list | tuple) else callable(value)
 
 
 def check_argument(name: str, value: Any, accepted: Accepted) -> None:

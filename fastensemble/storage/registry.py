@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_series
 from sklearn import model_selection
 from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyClassifier
@@ -14,11 +15,13 @@ from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import MetadataRequest
 
 import fastensemble
+from fastensemble.base import TreeEstimator
 from fastensemble.data.features import Features
 from fastensemble.data.outputs import Outputs
 from fastensemble.data.schema import Schema
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.model.trees import Trees
+from fastensemble.parameters import without_code
 from fastensemble.storage.errors import is_int_in, require
 from fastensemble.storage.estimator_checks import check_estimator
 from fastensemble.storage.model_checks import (
@@ -76,7 +79,7 @@ def stored_types() -> dict[str, StoredType]:
         ),
         **{name: _by_arguments(getattr(model_selection, name)) for name in SPLITTERS},
         **{
-            name: StoredType(cls, lambda each: each.__getstate__(), partial(_estimator, cls), check_estimator)
+            name: StoredType(cls, _estimator_state, partial(_estimator, cls), check_estimator)
             for name, cls in exported.items()
             if isinstance(cls, type) and issubclass(cls, BaseEstimator)
         },
@@ -89,6 +92,16 @@ def _by_arguments(cls: type, **options: Any) -> StoredType:
     return StoredType(
         cls, lambda each: {name: getattr(each, name) for name in names}, lambda state: cls(**state), **options
     )
+
+
+def _estimator_state(estimator: BaseEstimator) -> State:
+    """Trees predict without the functions that guided their fit. Other estimators may need theirs."""
+    if not isinstance(estimator, TreeEstimator):
+        return estimator.__getstate__()
+    state = without_code(estimator)
+    if is_pandas_series(directions := state["monotonic_cst"]):  # as an array, it would lose its names
+        state["monotonic_cst"] = directions.to_dict()
+    return state
 
 
 def _estimator(cls: type[BaseEstimator], state: State) -> BaseEstimator:
