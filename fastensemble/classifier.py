@@ -25,7 +25,10 @@ class TreeClassifier(ClassifierMixin):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest class of each row, or with several labels of each row and label."""
-        return self._likeliest(self._predict(X, self._link))
+        probabilities = self.predict_proba(X)
+        if isinstance(probabilities, list):
+            probabilities = np.stack([pair[:, 1] for pair in probabilities], axis=1)
+        return self._likeliest(probabilities)
 
     def _by_label(self, probabilities: NDArray[np.float64]) -> Any:
         """From the model's output to that of `predict_proba`."""

@@ -14,6 +14,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from fastensemble import (
+    BaggingClassifier,
     GradientBoostingClassifier,
     GradientBoostingRegressor,
     RandomForestClassifier,
@@ -250,8 +251,8 @@ def test_code_and_outside_objects_are_refused_by_name(path):
 
     model = RandomForestClassifier(30, oob_score=agreement, random_state=0).fit(X, Y)
     with pytest.raises(TypeError, match=r"oob_score.*'agreement'"):
-        model.save(path)
-    model.set_params(oob_score=True).member = ensemble.BaggingClassifier()
+        BaggingClassifier(oob_score=agreement).fit(X, Y).save(path)
+    model.member = ensemble.BaggingClassifier()
     with pytest.raises(TypeError, match=r"member.*BaggingClassifier"):
         model.save(path)
     with pytest.raises(TypeError, match="Custom"):
@@ -296,3 +297,13 @@ def test_a_path_that_cannot_be_a_file_is_named(tmp_path):
         model.save(tmp_path)
     with pytest.raises(FileNotFoundError, match=r"absent.*folder does not exist"):
         model.save(tmp_path / "absent" / "model.fe")
+
+
+def test_a_function_is_left_out_and_asked_for_before_another_fit(reloaded):
+    model = RandomForestRegressor(30, oob_score=lambda y, predicted: 7.0).fit(X, Y)
+    loaded = reloaded(model)
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
+    assert loaded.oob_score_ == 7
+    with pytest.raises(ValueError, match=r"'oob_score' parameter was a function"):
+        loaded.fit(X, Y)
+    assert loaded.set_params(oob_score=True).fit(X, Y).oob_score_ <= 1
