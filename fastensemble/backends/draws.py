@@ -11,7 +11,7 @@ from fastensemble_kernels.cpu.forest.grow import draw_bootstrap
 def draws_of(order: TreeOrder, n_rows: int) -> NDArray[np.int32]:
     """How often each row is in a tree's sample."""
     if order.draws is not None:
-        return order.draws
+        return order.draws(n_rows)
     if order.n_draws == 0:
         return np.ones(n_rows, np.int32)
     if not order.replace:

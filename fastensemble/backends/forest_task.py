@@ -35,7 +35,7 @@ class TreeOrder:
     n_draws: int
     replace: bool = True
     columns: NDArray[np.int32] | None = None
-    draws: NDArray[np.int32] | None = None  # by row, in place of drawing them
+    draws: Callable[[int], NDArray[np.int32]] | None = None  # from the number of rows, in place of drawing
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,8 @@ class TreeTrainer:
         data = self.grove.data
         if weights is not None and data.class_factors is not None:
             weights = weights * data.class_factors[data.examples.target]
-        tree = self.grove.grow([replace(tree_order(data.seed, index), draws=draws)], weights)
+        order = tree_order(data.seed, index, draws=None if draws is None else lambda _: draws)
+        tree = self.grove.grow([order], weights)
         return tree, tree.values.take(tree.child.take(self.grove.leaves(tree)), axis=0)
 
     def joined(self, members: list[Trees]) -> Any:
