@@ -1,0 +1,151 @@
+"""The state of an unfinished fit in a file, from which the same fit can go on."""
+
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.data.training import TrainingSet
+from fastensemble.fingerprints import fingerprint
+from fastensemble.parameters import NONE, Accepted, is_integer, number, parameter, refuse_unused
+
+Arrays = Mapping[str, NDArray[Any]]
+WORK_PER_WRITE = 20  # the least time between two writes, in durations of the last one
+# These may change between the runs of one fit, because its trees do not depend on them.
+FREE_PARAMETERS = {
+    "callbacks",
+    "checkpoint",
+    "checkpoint_interval",
+    "device",
+    "max_time",
+    "n_jobs",
+    "verbose",
+}
+PATH = Accepted("a file's path", lambda value: isinstance(value, str | os.PathLike) and value != "")
+CHECKPOINT_PARAMETERS = """\
+    checkpoint : path or None, default=None
+        A file in which `fit` keeps its progress, and which it removes when it has finished. The same fit, run
+        again after an interruption, goes on from there and gives the same model.
+    checkpoint_interval : float, default=60.0
+        Seconds between two checkpoints; more if writing would take over a twentieth of the time. 0 writes
+        at every opportunity."""
+
+
+@dataclass(repr=False, eq=False)
+class Checkpointed:
+    checkpoint: str | os.PathLike[str] | None = parameter(None, PATH | NONE)
+    checkpoint_interval: float = parameter(60.0, number(0))
+
+    def _open_checkpoint(self: Any, data: TrainingSet, *arguments: Any) -> tuple[TrainingSet, Any]:
+        """`data` with the seed of the interrupted fit, and a `Checkpoint` or None.
+
+        `arguments` are whatever else of `fit`'s the model depends on.
+        """
+        if self.checkpoint is None:
+            refuse_unused(self, "checkpoint_interval", "checkpoint is None")
+            return data, None
+        names = [each.name for each in fields(self) if each.name not in FREE_PARAMETERS]
+        parameters = {name: getattr(self, name) for name in names}
+        if not is_integer(self.random_state):
+            parameters["random_state"] = None  # any draw will do, so the first run's stands
+        parts = {f"value of {name}": value for name, value in parameters.items()} | {
+            "estimator": type(self).__name__,
+            "version of fastensemble": _version(),
+            "table X": (data.schema, data.given.table),
+            "target y": (data.given.target, data.classes, data.outputs),
+            "sample_weight": data.given.user_weights,
+            "argument of fit": arguments,
+            "model to continue": self._earlier_model(),
+        }
+        identity = {name: fingerprint(part) for name, part in parts.items()}
+        checkpoint = Checkpoint(self.checkpoint, float(self.checkpoint_interval), identity, data.seed)
+        return replace(data, seed=checkpoint.seed), checkpoint
+
+
+class Checkpoint:
+    """`saved` holds the arrays that an earlier run last wrote, and is empty in a first run."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], interval: float, identity: dict[str, str], seed: int
+    ) -> None:
+        self.path, self.interval, self.identity, self.seed = os.fspath(path), interval, identity, seed
+        self.saved: dict[str, NDArray[Any]] = {}
+        self.next_write = time.monotonic() + interval
+        if os.path.exists(self.path):
+            self._read()
+        else:
+            self.write({})  # a path that cannot be written must not come to light an hour later
+            self.remove()
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self.next_write
+
+    def write(self, arrays: Arrays) -> None:
+        """All or nothing: after a failure, the file is as it was."""
+        from fastensemble.storage.container import write_file  # storage knows every estimator
+
+        started = time.monotonic()
+        layout = [
+            [name, np.lib.format.dtype_to_descr(each.dtype), each.shape] for name, each in arrays.items()
+        ]
+        blocks: list[Any] = [
+            np.ascontiguousarray(each).reshape(-1).view(np.uint8) for each in arrays.values()
+        ]
+        with self._naming_the_file("write"):
+            write_file(self.path, {"checkpoint": self.identity, "seed": self.seed, "arrays": layout}, blocks)
+        now = time.monotonic()
+        self.next_write = now + (self.interval and max(self.interval, WORK_PER_WRITE * (now - started)))
+
+    def remove(self) -> None:
+        Path(self.path).resolve().unlink(missing_ok=True)
+
+    def refusal(self, difference: str) -> ValueError:
+        return ValueError(
+            f"The checkpoint {self.path!r} is that of a fit with another {difference}. Repeat that fit to "
+            "finish it, or delete the file or choose another path to start a new one."
+        )
+
+    def _read(self) -> None:
+        from fastensemble.storage.container import read_file
+        from fastensemble.storage.errors import ModelFileError, refusing_malformed, require
+
+        try:
+            with self._naming_the_file("read"):
+                manifest, unread = read_file(self.path)
+            with refusing_malformed("its manifest"):
+                require("checkpoint" in manifest, "it holds a finished model")
+                others = [key for key, own in self.identity.items() if manifest["checkpoint"].get(key) != own]
+                self.seed = int(manifest["seed"])
+                for name, description, shape in manifest["arrays"]:
+                    array = np.frombuffer(unread, np.lib.format.descr_to_dtype(description), math.prod(shape))
+                    self.saved[name], unread = array.reshape(shape).copy(), unread[array.nbytes :]
+        except ModelFileError as error:
+            raise ModelFileError(
+                f"Cannot resume from the checkpoint {self.path!r}: {str(error).partition('. ')[0]}. "
+                "Delete the file or choose another path to start a new fit."
+            ) from None
+        if others:
+            raise self.refusal(" and another ".join(others[:3]))
+
+    @contextmanager
+    def _naming_the_file(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno is None:  # storage's own, which name it
+                raise
+            raise OSError(error.errno, f"Cannot {verb} the checkpoint: {error.strerror}", self.path) from None
+
+
+def _version() -> str:
+    from fastensemble import __version__
+
+    return __version__
