@@ -1,14 +1,11 @@
 """The integer scales of a boosting task, which every back end must share to grow the same trees."""
 
 from dataclasses import dataclass
-from typing import Any, Self
-
-import numpy as np
+from typing import Self
 
 from fastensemble.backends.boosting_task import BoostingTask
 from fastensemble.backends.limits import TreeLimits
 from fastensemble.data.weights import power_of_two_near
-from fastensemble.losses.definitions import ClassLoss
 
 PACKED_BITS, WIDE_BITS, EXACT_FLOAT_BITS = 13, 37, 52
 LOSS_BITS, ROW_LOSS_BITS = 42, 12  # below the point: of the mean loss, and at least of one row's
@@ -39,9 +36,5 @@ def _headroom(task: BoostingTask, total_weight: float) -> float:
 
     This factor raises the cap, but no further than leaves ROW_LOSS_BITS to the loss of an ordinary row.
     """
-    if task.n_training == len(task.target) or isinstance(task.loss, ClassLoss):
-        return 1.0
-    weights: Any = 1.0 if task.weights is None else task.weights[task.is_validation]
-    worst = (weights * np.square(task.target[task.is_validation], dtype=np.float64)).max()
     most = 2.0 ** (LOSS_BITS - ROW_LOSS_BITS - task.n_training.bit_length())
-    return max(min(power_of_two_near(worst / (8 * total_weight) + 0.5), most), 1.0)
+    return max(min(power_of_two_near(task.totals.validation_peak / (8 * total_weight) + 0.5), most), 1.0)

@@ -11,6 +11,8 @@ from fastensemble.backends.arithmetic import Scales, most_leaves
 from fastensemble.backends.boosting_task import BoostingTask
 from fastensemble.backends.cpu.panels import plan_panels
 from fastensemble.backends.cpu.rows import evaluate_rows, new_rows
+from fastensemble.backends.derivatives import require_usable, weigh_derivatives
+from fastensemble.losses import ByOutput
 from fastensemble_kernels.cpu.boosting import state
 from fastensemble_kernels.cpu.boosting.grow import (
     SHARES_PER_THREAD,
@@ -47,7 +49,7 @@ def booster(bins: Bins, task: BoostingTask, n_threads: int) -> Iterator["CpuBoos
 class CpuBooster:
     def __init__(self, bins: Bins, task: BoostingTask, team: Team) -> None:
         self.team, self.n_outputs, scales = team, task.loss.n_outputs, Scales.of(task)
-        self.kernel = task.loss.kernel
+        self.task, self.kernel = task, task.loss.kernel
         self.rows = new_rows(task, scales, min(team.size, -(-bins.n_rows // MIN_BLOCK_ROWS)))
         rules, panels = _rules(task, scales), plan_panels(bins, task.limits.min_leaf_rows)
         is_small = bins.n_rows * bins.n_features <= SMALL_TREE_CELLS
@@ -72,8 +74,18 @@ class CpuBooster:
         else:
             self.grower = new_grower(team, bins, panels, self.rows, rules, task)
 
-    def evaluate(self, parameter: float) -> tuple[float, float]:
+    def evaluate(self, parameter: ByOutput) -> tuple[float, float]:
         return evaluate_rows(self.team, self.kernel, self.rows, parameter)
+
+    def set_gradients(self, gradients: NDArray[Any], hessians: NDArray[Any]) -> None:
+        rows = self.rows
+        out = rows.gradients[:, : rows.n_rows], rows.hessians[:, : rows.n_rows]
+        peaks = weigh_derivatives(self.task, gradients, hessians, out)
+        require_usable(peaks)
+        rows.block_peak[:] = peaks[:, None]
+
+    def scores(self, rows: NDArray[np.intp] | slice) -> NDArray[np.float32]:
+        return self.rows.scores[:, : self.rows.n_rows][:, rows].copy()
 
     def grow_round(self, key: int, next_keys: Iterable[int] = ()) -> list[NDArray[Any]]:
         if self.class_trees is not None:

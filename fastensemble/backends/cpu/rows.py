@@ -1,5 +1,6 @@
 """The per-row arrays of boosting on the CPU, and the losses over them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from fastensemble.backends.arithmetic import Scales
 from fastensemble.backends.boosting_task import BoostingTask
 from fastensemble_kernels.cpu.boosting import state
 from fastensemble_kernels.cpu.boosting.gradients import gradient_task
-from fastensemble_kernels.cpu.team import Team, lead_job
+from fastensemble_kernels.cpu.team import Team, lead_job, new_team
 from fastensemble_kernels.layout import padded_rows
 from fastensemble_kernels.structs import allocate
 
@@ -47,9 +48,22 @@ def new_rows(task: BoostingTask, scales: Scales, shares: int) -> state.Rows:
     )
 
 
-def evaluate_rows(team: Team, kernel: str, rows: state.Rows, parameter: float) -> tuple[float, float]:
+def evaluate_rows(team: Team, kernel: str, rows: state.Rows, parameter: Any) -> tuple[float, float]:
     """Fill the gradients. Returns the summed training and validation losses."""
     rows.parameter = parameter
     lead_job(team, gradient_task(kernel).address, rows.address, len(rows.block_loss))
     training, validation = (sum(losses) / rows.loss_scale for losses in rows.block_loss.T.tolist())
     return training, validation
+
+
+def mean_losses(task: BoostingTask, stages: Iterable[NDArray[np.float32]]) -> NDArray[np.float64]:
+    """The mean loss of the task's validation rows, for each of some (outputs, rows) of scores.
+
+    To judge some rows of a larger task on its scales, pass a `share` of it.
+    """
+    rows, team, losses = new_rows(task, Scales.of(task), 1), new_team(1), []
+    for scores in stages:
+        rows.scores[:, : rows.n_rows] = scores
+        losses.append(evaluate_rows(team, task.loss.kernel, rows, task.loss.parameter)[1])
+    weights = task.is_validation if task.weights is None else task.weights[task.is_validation]
+    return np.array(losses) / weights.sum(dtype=np.float64)

@@ -18,10 +18,12 @@ from fastensemble.backends.boosting_task import BoostingTask
 from fastensemble.backends.cuda.bins import PANEL, ROW_MULTIPLE, DeviceBins
 from fastensemble.backends.cuda.memory import explained_shortage, upload
 from fastensemble.backends.cuda.programs import processor_count, program
+from fastensemble.backends.derivatives import require_usable, weigh_derivatives
+from fastensemble.losses import ByOutput
 from fastensemble_kernels.layout import MAX_BINS
 
 LOSSES = ["squared_error", "quantile", "huber", "poisson", "gamma", "tweedie"]
-LOSSES += ["logistic", "exponential", "softmax"]
+LOSSES += ["logistic", "exponential", "softmax", "custom"]
 PADDING = 2
 MAX_WIDTH, GROUP, DIGITS = 256, 4, 256
 MAX_PACKED_ROWS = 2**25  # beyond which a histogram's hessian and count no longer fit one integer
@@ -50,6 +52,7 @@ def booster(bins: DeviceBins, task: BoostingTask, n_threads: int) -> Iterator["C
 class CudaBooster:
     def __init__(self, bins: DeviceBins, task: BoostingTask, n_threads: int) -> None:
         self.bins, self.task, self.scales, limits = bins, task, Scales.of(task), task.limits
+        self.n_threads = n_threads
         self.is_wide = task.wide or bins.n_rows >= MAX_PACKED_ROWS
         possible_leaves = most_leaves(limits, bins.n_rows)
         self.max_leaves = min(limits.max_leaves, possible_leaves)
@@ -74,10 +77,10 @@ class CudaBooster:
         self.grown: deque[tuple[list[NDArray[Any]], tuple[float, float]]] = (
             deque()
         )  # rounds not yet asked for
-        self.parameter: float | None = None
+        self.parameter: ByOutput | None = None
         self.losses = 0.0, 0.0
 
-    def evaluate(self, parameter: float) -> tuple[float, float]:
+    def evaluate(self, parameter: ByOutput) -> tuple[float, float]:
         """A round ends by taking the next gradients, so only a new parameter makes work."""
         if parameter != self.parameter:
             self.progress["parameter"] = self.parameter = parameter
@@ -86,6 +89,18 @@ class CudaBooster:
             self._evaluate(is_forced=True)
             self.losses = self._losses(0)[0]
         return self.losses
+
+    def set_gradients(self, gradients: NDArray[Any], hessians: NDArray[Any]) -> None:
+        padded = np.zeros((2, *self.rows["gradients"].shape), np.float32)
+        peaks = weigh_derivatives(self.task, gradients, hessians, tuple(padded[..., : self.bins.n_rows]))
+        require_usable(peaks)
+        for name, values in zip(("gradients", "hessians"), padded, strict=True):
+            upload(values, self.n_threads, out=self.rows[name])
+        self.rows["peaks"].set(np.abs(peaks).view(np.uint32))
+
+    def scores(self, rows: NDArray[np.intp] | slice) -> NDArray[np.float32]:
+        chosen = rows if isinstance(rows, slice) else cp.asarray(rows)
+        return self.rows["scores"][:, : self.bins.n_rows][:, chosen].get()
 
     def grow_round(self, key: int, next_keys: Iterable[int] = ()) -> list[NDArray[Any]]:
         if not self.grown:
@@ -151,7 +166,8 @@ class CudaBooster:
         if self.task.loss.searches_leaves or self.task.weights is not None:
             self._measure_leaves()
         self._over_rows("update_scores")
-        self._evaluate(is_forced=False)
+        if self.task.loss.kernel != "custom":
+            self._evaluate(is_forced=False)
 
     def _step(self, sum_rows: str, search: str, plan: str, n_new: int) -> None:
         n_features, processors = self.bins.n_features, processor_count()

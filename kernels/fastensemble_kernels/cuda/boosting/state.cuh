@@ -19,7 +19,7 @@
 using NodeId = NODE_ID;
 enum Role { TRAINING, VALIDATION, PADDING };
 enum Stage { NEW_TREE, GROWING, GROWN };
-enum Loss { SQUARED_ERROR, QUANTILE, HUBER, POISSON, GAMMA, TWEEDIE, LOGISTIC, EXPONENTIAL, SOFTMAX };
+enum Loss { SQUARED_ERROR, QUANTILE, HUBER, POISSON, GAMMA, TWEEDIE, LOGISTIC, EXPONENTIAL, SOFTMAX, CUSTOM };
 
 constexpr int MAX_NEW_NODES = 512;  // in one step
 constexpr int GROUP = 4;            // features that one block searches
