@@ -86,6 +86,7 @@ class Forest(TreeRules):
             "_bag_sizes": bag_sizes,
             "_rows_digest": rows_digest,
         }
+        fitted |= self._kept_rows(grove, model, orders)
         if self.oob_score:
             fitted |= score_trees_out_of_bag(model, data, grove.view, orders, self.oob_score, grove.n_threads)
         self._adopt(data, fitted)
@@ -105,6 +106,10 @@ class Forest(TreeRules):
         tree = kind(splitter="random" if self._draws_thresholds() else "best", **shared)
         classes = getattr(self, "classes_", None)
         return TreeViews(np.arange(len(model.trees)), lambda at: tree._holding(one_tree(model, at), classes))
+
+    def _kept_rows(self, grove: Grove, model: TreeEnsemble, orders: list[TreeOrder]) -> Fitted:
+        """The attributes that hold what the user asked to keep of the training rows."""
+        return {}
 
     def _member_outputs(self, X: Any) -> Iterator[NDArray[np.float64]]:
         return outputs_by_tree(self._model(), self._read(X), thread_count(self.n_jobs))
