@@ -38,12 +38,16 @@ class TreeClassifier(ClassifierMixin):
 
     def _likeliest(self, probabilities: NDArray[np.float64]) -> NDArray[Any]:
         """From the model's output to that of `predict`."""
-        if not isinstance(self.classes_, list):
-            return _labels_at(self.classes_, probabilities.argmax(axis=1))
-        are_alike = len({pair.dtype.kind for pair in self.classes_}) == 1
-        labels = np.concatenate(self.classes_, dtype=None if are_alike else object)
-        is_second = probabilities > 0.5
-        return _labels_at(labels, is_second + 2 * np.arange(len(self.classes_), like=is_second))
+        return likeliest(self.classes_, probabilities)
+
+
+def likeliest(classes: NDArray[Any] | list[NDArray[Any]], probabilities: NDArray[Any]) -> NDArray[Any]:
+    if not isinstance(classes, list):
+        return _labels_at(classes, probabilities.argmax(axis=1))
+    are_alike = len({pair.dtype.kind for pair in classes}) == 1
+    labels = np.concatenate(classes, dtype=None if are_alike else object)
+    is_second = probabilities > 0.5
+    return _labels_at(labels, is_second + 2 * np.arange(len(classes), like=is_second))
 
 
 def logarithms(probabilities: Any) -> Any:

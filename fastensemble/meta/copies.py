@@ -143,6 +143,8 @@ def is_our_tree(learner: Any) -> bool:
 
 
 def grove_for(tree: Any, X: Any, y: Any, sample_weight: Any) -> Grove:
+    tree = clone(tree)
+    tree._takes_several_outputs = False  # as the ensembles of copies do not
     return Grove(tree, tree._read_rows(X, y, sample_weight))
 
 
