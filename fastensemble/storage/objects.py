@@ -5,6 +5,7 @@ attributes shared when it was saved, they share when it is loaded.
 """
 
 import math
+import os
 from collections.abc import Mapping
 from itertools import accumulate, pairwise
 from typing import Any
@@ -54,6 +55,8 @@ class _Encoder:
             return value
         if kind is float:
             return value if math.isfinite(value) else {"float": repr(value)}
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
         if kind is list:
             return [self.value(item, place) for item in value]
         if kind in COLLECTIONS.values():
