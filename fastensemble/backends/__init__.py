@@ -3,11 +3,16 @@
 from functools import cache
 
 from fastensemble.backends import cpu
-from fastensemble.backends.interface import Backend
+from fastensemble.backends.interface import Backend, Placed
 from fastensemble.data.device import import_cupy
+from fastensemble.data.table import Table
 
 
-def backend_for(device: str) -> Backend:
+def backend_for(device: str, table: Table | None = None) -> Backend:
+    """A training table whose rows lie on a cluster brings the back end that reaches them."""
+    source = getattr(table and table.matrix, "source", None)
+    if isinstance(source, Placed):
+        return source.backend
     if device == "cpu":
         return cpu
     cupy = import_cupy("device='cuda'")

@@ -22,3 +22,9 @@ class Backend(Protocol):
     def grow_forest(
         self, bins: Any, task: ForestTask, orders: Sequence[TreeOrder], n_threads: int
     ) -> Generator[Trees, None, None]: ...
+
+
+class Placed:
+    """A source of batches that lie where only its own back end can train on them."""
+
+    backend: Backend

@@ -1,0 +1,45 @@
+"""The back end for Dask collections. These ways into it import Dask only once one has been passed."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def is_collection(values: Any) -> bool:
+    """Whether it is a Dask array, frame or series."""
+    return type(values).__module__.startswith(("dask.array", "dask.dataframe"))
+
+
+def fit_on_cluster(arguments: dict[str, Any]) -> Any:
+    """For the first line of a `fit`, which passes its `locals()` so that no argument can be forgotten."""
+    from fastensemble.backends.dask.client import fit
+
+    return fit(arguments["self"], {k: v for k, v in arguments.items() if k not in ("self", "__class__")})
+
+
+def partitionwise(method: Method) -> Method:
+    """Makes a method lazy for a Dask `X`. It must give an array by row, or a list or tuple of them."""
+
+    @wraps(method)
+    def dispatch(self: Any, X: Any, *arguments: Any, **options: Any) -> Any:
+        if not hasattr(X, "__dask_graph__") or not is_collection(X):  # the first test is the quicker
+            return method(self, X, *arguments, **options)
+        from fastensemble.backends.dask.prediction import lazily
+
+        return lazily(self, method.__name__, X, arguments, options)
+
+    return dispatch  # type: ignore[return-value]
+
+
+class ScoresCollections:
+    """Goes before scikit-learn's mixin, whose `score` cannot take partitions of unknown length."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of a classifier's `predict`, or the R^2 of a regressor's."""
+        if not is_collection(X):
+            return super().score(X, y, sample_weight)  # type: ignore[misc]
+        from fastensemble.backends.dask.prediction import score
+
+        return score(self, X, y, sample_weight)

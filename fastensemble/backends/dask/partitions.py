@@ -1,0 +1,33 @@
+"""Dask collections as runs of whole rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dask.array
+import numpy as np
+from dask.delayed import Delayed
+
+
+def partitions_of(collection: Any, optimized: bool = False) -> list[Delayed]:
+    """Collections whose rows must match are not to be `optimized`.
+
+    Dask would give each a copy of the steps that they share, and a random one could then order them apart.
+    """
+    if not isinstance(collection, dask.array.Array):
+        return collection.to_delayed(optimize_graph=optimized)
+    whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
+    return whole_rows.to_delayed(optimize_graph=optimized).ravel().tolist()
+
+
+def concatenated(parts: Sequence[Any]) -> Any:
+    """Computed partitions, as the array, series or frame that they make up."""
+    if isinstance(parts[0], np.ndarray):
+        return (np.ma if any(map(np.ma.isMaskedArray, parts)) else np).concatenate(parts)
+    from dask.dataframe.dispatch import concat  # needs pandas, which arrays do not
+
+    return concat(list(parts), ignore_index=True)
+
+
+def require_table(X: Any, name: str) -> None:
+    if X.ndim != 2:
+        raise ValueError(f"{name} must be a 2D table of rows and columns, but has {X.ndim} dimension(s).")
