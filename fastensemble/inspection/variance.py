@@ -41,12 +41,15 @@ def member_variance(
 
     One fit cannot show what its members owe to their common training set. So each repeat fits two copies to
     disjoint halves of the rows, and the figures describe training on half of X. For classes, variances are
-    summed over the probabilities.
+    summed over the probabilities. The figures describe independent bootstraps, also if the estimator's own
+    are balanced.
     """
     require_bagged(estimator, "member_variance")
     check_argument("n_repeats", n_repeats, integer(1))
     check_argument("The estimator's n_estimators", estimator.n_estimators, integer(2))
     data, seed = UserData.read(X, y, None, is_classifier(estimator)), seed_from(random_state)
+    if getattr(estimator, "bootstrap", None) == "balanced":
+        estimator = clone(estimator).set_params(bootstrap=True)
     within, between = [], []
     for repeat in range(n_repeats):
         generator, means = np.random.default_rng(key_for(seed, "halves", repeat)), []

@@ -80,7 +80,7 @@ def test_the_table_is_labelled_and_an_id_column_of_noise_has_no_permutation_impo
 @pytest.mark.parametrize("container", [pd.DataFrame, pl.DataFrame, sparse.csr_array, np.ndarray.tolist])
 def test_any_member_is_shuffled_in_any_container(container):
     X, y = numbers()
-    model = fe.BaggingRegressor(fe.ExtraTreesRegressor(2), 4, max_features=3, random_state=0)
+    model = fe.BaggingRegressor(fe.ExtraTreesRegressor(2), 4, max_features=3, bootstrap=True, random_state=0)
     expected = importances(model.fit(X, y), X, y)
     table = importances(model.fit(container(X), y), container(X), y)
     assert_array_equal(table.permutation, expected.permutation)
