@@ -16,6 +16,7 @@ from fastensemble.forest.rules import (
     rule_parameters,
 )
 from fastensemble.parameters import BOOLEAN, MAX_FEATURES, parameter
+from fastensemble.uncertainty.forests import STORE_TARGETS, QuantileForest
 
 _EXTRA = """A split draws one threshold for each of its columns, uniformly over the node's range of
     values, and keeps the best. By default every tree gets all the rows."""
@@ -38,6 +39,7 @@ def _regressor_parameters(max_features: str, bootstrap: bool) -> str:
     return f"""Parameters
     ----------
 {NUMBER_CRITERION}
+{STORE_TARGETS}
 {rule_parameters(max_features)}
 {forest_parameters(bootstrap)}
     oob_prediction_ : ndarray of shape (rows,)
@@ -59,7 +61,7 @@ class ForestClassifier(ClassRules, Forest):
 
 
 @dataclass(repr=False, eq=False)
-class ForestRegressor(NumberRules, Forest):
+class ForestRegressor(NumberRules, QuantileForest):
     max_features: Any = parameter(1 / 3, MAX_FEATURES)
 
     def staged_predict(self, X: Any) -> Iterator[NDArray[np.float64]]:

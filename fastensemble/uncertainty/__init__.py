@@ -1,0 +1,1 @@
+"""Quantiles of forests, and intervals that are calibrated on held-out rows."""
