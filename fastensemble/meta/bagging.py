@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -45,7 +46,10 @@ from fastensemble.parameters import (
 from fastensemble.randomness import key_for
 from fastensemble.threads import thread_count
 from fastensemble.tree.estimators import DecisionTreeClassifier, DecisionTreeRegressor
+from fastensemble_kernels.cpu.hashing import deal_rows
 from fastensemble_kernels.cpu.links import IDENTITY
+
+BAGS_TO_A_DECK = 10
 
 _PARAMETERS = f"""Parameters
     ----------
@@ -55,8 +59,11 @@ _PARAMETERS = f"""Parameters
         The number of members.
     max_samples, max_features : int or float, default=1.0
         The rows and the columns to draw for each member: a count, or a fraction of them.
-    bootstrap, bootstrap_features : bool, default=True and False
-        Draw the rows, or the columns, with replacement. A column that is drawn twice is still given once.
+    bootstrap : "balanced" or bool, default="balanced"
+        Draw the rows with replacement. "balanced" deals each ten members' rows from ten copies of the table,
+        so that no row is favoured; True draws each member's on their own.
+    bootstrap_features : bool, default=False
+        Draw the columns with replacement. A column that is drawn twice is still given once.
     oob_score : bool or function, default=False
         Score each training row with the members that did not draw it. A function `metric(y, predicted)` takes
         the place of accuracy or R^2.
@@ -75,7 +82,7 @@ class Bagging(Copies):
     n_estimators: int = parameter(10, integer(1), positional=True)
     max_samples: float | None = parameter(1.0, integer(1) | FRACTION | NONE)
     max_features: float | str = parameter(1.0, integer(1) | FRACTION | one_of("auto"))
-    bootstrap: bool = parameter(True, BOOLEAN)
+    bootstrap: bool | str = parameter("balanced", one_of("balanced") | BOOLEAN)
     bootstrap_features: bool = parameter(False, BOOLEAN)
     oob_score: Any = parameter(False, BOOLEAN | CALLABLE)
 
@@ -151,7 +158,7 @@ class Bagging(Copies):
         return {
             "estimator_": learner,
             "estimators_features_": self._draw_columns(seed, schema),
-            "_sampling": (n_draws, bool(self.bootstrap), schema and schema.n_columns),
+            "_sampling": (n_draws, self.bootstrap, schema and schema.n_columns),
             "_seed": seed,
             "_n_rows": len(given),
             "_absent_rows": np.flatnonzero([] if given.weights is None else given.weights == 0),
@@ -259,11 +266,28 @@ def left_out_outputs(members: list[Any], orders: list[TreeOrder], data: UserData
 
 
 def _orders(fitted: Fitted) -> list[TreeOrder]:
-    seed, (n_draws, replace, n_columns) = fitted["_seed"], fitted["_sampling"]
+    seed, (n_draws, bootstrap, n_columns) = fitted["_seed"], fitted["_sampling"]
     return [
-        tree_order(seed, index, n_draws, replace=replace, columns=_unless_all(columns, n_columns))
+        tree_order(
+            seed,
+            index,
+            n_draws,
+            replace=bool(bootstrap),
+            columns=_unless_all(columns, n_columns),
+            draws=partial(_balanced_bootstrap, seed, index, n_draws) if bootstrap == "balanced" else None,
+        )
         for index, columns in enumerate(fitted["estimators_features_"])
     ]
+
+
+def _balanced_bootstrap(seed: int, member: int, n_draws: int, n_rows: int) -> NDArray[np.int32]:
+    """Members share a deck, so that their mean does not favour the rows that chance drew often.
+
+    This is the balanced bootstrap of Davison, Hinkley and Schechtman (1986).
+    """
+    (deck, hand), draws = divmod(member, BAGS_TO_A_DECK), np.zeros(n_rows, np.int32)
+    deal_rows(key_for(seed, "deck", deck), hand * n_draws, n_draws, BAGS_TO_A_DECK, n_rows, draws)
+    return draws
 
 
 def _unless_all(columns: NDArray[np.int32] | None, n_columns: int | None) -> NDArray[np.int32] | None:

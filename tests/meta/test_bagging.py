@@ -160,3 +160,16 @@ def test_an_ensemble_is_saved_although_a_bag_held_one_class(tmp_path):
     assert any(0 not in rows for rows in model.estimators_samples_)
     model.save(tmp_path / "bagging.fe")
     assert_array_equal(fe.load(tmp_path / "bagging.fe").predict_proba(X), model.predict_proba(X))
+
+
+@pytest.mark.parametrize("n_rows", [2, 37, 1000])
+def test_each_ten_balanced_members_draw_every_row_ten_times(n_rows):
+    X, y = np.arange(n_rows)[:, None], np.arange(n_rows)
+    model = fe.BaggingRegressor(n_estimators=23, random_state=0).fit(X, y)
+    counts = np.array([np.bincount(rows, minlength=n_rows) for rows in model.estimators_samples_])
+    assert (counts.sum(axis=1) == n_rows).all()
+    assert (counts[:20].reshape(2, 10, n_rows).sum(axis=1) == 10).all()
+    if n_rows == 1000:
+        np.testing.assert_allclose((counts == 0).mean(axis=1), 0.9**10, atol=0.04)
+        independent = model.set_params(bootstrap=True).fit(X, y).estimators_samples_[:10]
+        assert np.bincount(np.concatenate(independent)).var() > 8

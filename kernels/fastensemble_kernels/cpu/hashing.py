@@ -59,3 +59,10 @@ def column_rank(key: int, column: int, n_columns: int) -> int:
             rank ^= rank >> shift
         if rank < n_columns:
             return rank
+
+
+@kernel
+def deal_rows(key: int, first: int, count: int, n_copies: int, n_rows: int, draws: NDArray[np.int32]) -> None:
+    """Count in `draws` the rows at `count` places, from `first`, of a shuffled deck of copies of the rows."""
+    for place in range(first, first + count):
+        draws[column_rank(key, place, n_copies * n_rows) % n_rows] += 1
