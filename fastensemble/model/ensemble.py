@@ -6,12 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from fastensemble import backends
 from fastensemble.data.device import is_on_device
 from fastensemble.data.features import Features
 from fastensemble.data.schema import Schema
-from fastensemble.model.predictor import Predictor
+from fastensemble.model.predictor import FEW_ROWS, Predictor
 from fastensemble.model.trees import Trees
 from fastensemble_kernels.layout import LEAF
 
@@ -36,6 +37,16 @@ class TreeEnsemble:
     def uploaded(self) -> dict[int, Any]:
         """By GPU: the predictor's trees in its memory."""
         return {}
+
+    def predict_few(self, X: Any, link: int) -> NDArray[np.float64] | None:
+        """The short way, for a few rows that need no reading. None for any others."""
+        is_dense = type(X) is np.ndarray
+        if not (is_dense or type(X) in (sparse.csr_matrix, sparse.csr_array)) or not self.schema.is_plain:
+            return None
+        shape = X.shape
+        if shape[1:] != (self.schema.n_columns,) or not 0 < shape[0] <= FEW_ROWS:
+            return None
+        return self.predictor.predict_few(X, link) if is_dense else self.predictor.predict_few_sparse(X, link)
 
     def predictor_for(self, X: Any, device: str) -> Any:
         """Rows on a GPU are predicted there. Others get the same bits on either device, so they go to the GPU

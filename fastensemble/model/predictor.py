@@ -27,6 +27,7 @@ from fastensemble_kernels.layout import MAX_BINS, NODE_FIELDS, NodeArrays, padde
 from fastensemble_kernels.structs import allocate
 
 FEW_ROWS, FEW_CELLS = 32, 2**18
+INDEX_DTYPES = np.dtype(np.int32), np.dtype(np.int64)
 BATCH_BYTES, MAX_BATCH_ROWS = 2**22, 32768
 THREADED_WORK = 300_000  # about half a millisecond, in rows times trees or features
 WALK_COST = 16  # of a large tree, in small ones
@@ -49,7 +50,7 @@ class Predictor:
         self.baseline, self.divisor, self.width = baseline, divisor, trees.values.shape[1]
         n_leaves = np.diff(trees.start) // 2 + 1
         is_swept = n_leaves <= MAX_SWEPT_LEAVES
-        sweep_start = starts_of(n_leaves * is_swept)
+        n_names = int(np.minimum(n_leaves, MAX_SWEPT_LEAVES).sum())
         self.row_cost = self.n_used + int(np.where(is_swept, 1, WALK_COST).sum())
         self.packed = PackedTrees(
             width=self.width,
@@ -61,16 +62,16 @@ class Predictor:
             output=trees.output,
             nodes=np.empty(len(trees.feature), np.int64),
             values=trees.values,
-            sweep_start=sweep_start,
-            sweep_splits=np.empty(sweep_start[-1], np.int64),
-            sweep_leaves=np.empty(sweep_start[-1], np.int32),
-            sweep_values=np.empty(sweep_start[-1], np.float64),
+            sweep_start=np.zeros(len(trees) + 1, np.int64),
+            sweep_splits=np.empty(n_names, np.int64),
+            sweep_leaves=np.empty(n_names, np.int32),
+            sweep_values=np.empty(n_names, np.float64),
         )
         nodes = NodeArrays(**{name: getattr(trees, name) for name in NODE_FIELDS})
         tested = np.zeros((self.n_used + 1, MAX_BINS), bool)
         pack_trees(nodes, len(trees), bin_row, self.packed, tested.view(np.uint8))
         self.binner = Binner(features, np.flatnonzero(is_used[:-1]), tested)
-        self._row_models: dict[Any, tuple[Callable[..., None], few_rows.RowModel]] = {}
+        self._row_models: dict[Any, few_rows.RowModel] = {}
 
     def predict(self, table: Table, link: int, n_threads: int) -> NDArray[np.float64]:
         """(rows, outputs), or two columns of probabilities for the logistic links."""
@@ -94,12 +95,29 @@ class Predictor:
 
     def predict_few(self, rows: NDArray[Any], link: int) -> NDArray[np.float64] | None:
         """The short way for a few rows of plain floats, or None if they cannot take it."""
-        entry = self._row_models.get(rows.dtype) or self._row_model(rows.dtype)
-        if entry is None:
+        model = self._row_models.get(rows.dtype) or self._row_model(rows.dtype)
+        if model is None:
             return None
         out = np.empty((len(rows), self.out_width(link)))
-        entry[0](entry[1].address, link, id(rows), id(out))
+        few_rows.dense_rows_kernel(rows.dtype).unchecked(model.address, link, id(rows), id(out))
         return out
+
+    def predict_few_sparse(self, rows: Any, link: int) -> NDArray[np.float64] | None:
+        """The same for a CSR matrix, unless its arrays are out of the ordinary."""
+        data, indices, starts = rows.data, rows.indices, rows.indptr
+        are_plain = type(data) is type(indices) is type(starts) is np.ndarray
+        if not (are_plain and data.ndim == indices.ndim == starts.ndim == 1):
+            return None
+        model = self._row_models.get(data.dtype) or self._row_model(data.dtype)
+        if model is None or indices.dtype != starts.dtype or indices.dtype not in INDEX_DTYPES:
+            return None
+        out = np.empty((rows.shape[0], self.out_width(link)))
+        kernel = few_rows.sparse_rows_kernel(data.dtype, indices.dtype).unchecked
+        return (
+            out
+            if kernel(model.address, link, id(data), id(indices), id(starts), rows.shape[1], id(out))
+            else None
+        )
 
     def staged(
         self, table: Table, link: int, stage_ends: Iterable[int], n_threads: int
@@ -166,17 +184,23 @@ class Predictor:
         steps = (1, batch.stride) if self.width == 1 else (self.width, 1)
         link_rows(link, batch.totals, *steps, len(out), self.n_outputs, divisor, out, out.shape[1])
 
-    def _row_model(self, dtype: np.dtype[Any]) -> tuple[Callable[..., None], few_rows.RowModel] | None:
-        if dtype not in (np.float32, np.float64) or self.n_used > few_rows.MAX_FEATURES:
+    def _row_model(self, dtype: np.dtype[Any]) -> few_rows.RowModel | None:
+        is_small = self.n_used <= few_rows.MAX_FEATURES and len(self.packed.nodes) <= few_rows.MAX_NODES
+        if dtype not in (np.float32, np.float64) or not is_small:
             return None
+        columns = self.binner.column
         model = few_rows.RowModel(
             trees=self.packed,
             n_trees=self.n_trees,
             n_features=self.n_used,
-            column=self.binner.column,
+            column=columns,
             table_start=self.binner.table_start,
             tables=self.binner.search_tables(dtype).ctypes.data,
             baseline=self.baseline,
             divisor=self.divisor,
+            zero_bins=self.binner.zero_bins,
+            by_column=np.argsort(columns),
+            column_start=starts_of(np.bincount(columns)),
+            n_columns=int(columns.max(initial=-1)) + 1,
         )
-        return self._row_models.setdefault(dtype, (few_rows.few_rows_kernel(dtype).unchecked, model))
+        return self._row_models.setdefault(dtype, model)

@@ -164,6 +164,20 @@ def store(pointer: Any, vector: Any) -> Any:
 
 
 @_operation
+def copy_one(target: Any, source: Any) -> Any:
+    """`target[0] = source[0]`, in a form that the compiler does not turn into slow gather instructions."""
+
+    def emit(context: Any, builder: Any, to: Any, origin: Any) -> Any:
+        one_lane = ir.VectorType(context.get_value_type(source.dtype), 1).as_pointer()
+        builder.store(
+            builder.load(builder.bitcast(origin, one_lane), align=1), builder.bitcast(to, one_lane), align=1
+        )
+        return context.get_dummy_value()
+
+    return (types.void, emit) if target.dtype == source.dtype else None
+
+
+@_operation
 def gather(table: Any, indices: Any, lanes: Any) -> Any:
     """`table[indices[i]]` for each lane, by scalar loads, which mostly beat gather instructions."""
     kind = VectorType(table.dtype, lanes.literal_value)

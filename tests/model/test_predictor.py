@@ -41,7 +41,9 @@ def random_tree(rng, n_leaves, width, output):
         child=child,
         threshold=threshold,
         missing_right=(rng.integers(2, size=size) * (threshold > 0)).astype(np.uint8),
-        cover=np.ones(size, np.float32),
+        cover=rng.choice(np.float32([1, 1, 1, 0.01, 0.001]), size)
+        if n_leaves % 2
+        else np.ones(size, np.float32),
         gain=np.zeros(size),
         values=rng.normal(size=(n_leaves, width)),
     )
@@ -70,7 +72,7 @@ def running_totals(predictor, additions):
 
 @settings(max_examples=80)
 @given(
-    st.lists(st.sampled_from([1, 2, 31, 255, 256, 257, 400]), min_size=1, max_size=4),
+    st.lists(st.sampled_from([1, 2, 31, 255, 256, 257, 400, 901]), min_size=1, max_size=4),
     st.sampled_from([1, 7, 23, 24, 25, 255, 256, 257, 1023, 1024, 1025, 2500]),
     st.sampled_from([(1, 1), (1, 3), (2, 2), (8, 8), (11, 11)]),
     st.sampled_from([np.asarray, np.float32, np.asfortranarray, sparse.csr_array]),
@@ -87,13 +89,40 @@ def test_every_path_adds_the_same_leaves_in_the_same_order(sizes, n_rows, widths
         in_bag = np.random.default_rng(0).random((len(sizes), n_rows)) < 0.6
         sums = predictor.out_of_bag_sums(table, np.packbits(in_bag, axis=1, bitorder="little"), 1)
         np.testing.assert_array_equal(sums, running_totals(predictor, additions * ~in_bag[:, :, None])[-1])
-        if not table.is_sparse:
-            np.testing.assert_array_equal(
-                predictor.predict_few(table.matrix[31::-1], links.IDENTITY), totals[-1, 31::-1]
-            )
+        predict_few = predictor.predict_few_sparse if table.is_sparse else predictor.predict_few
+        np.testing.assert_array_equal(predict_few(table.matrix[31::-1], links.IDENTITY), totals[-1, 31::-1])
 
 
-@pytest.mark.parametrize("n_trees", [127, 128, 129, 257])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("index_dtype", [np.int32, np.int64])
+def test_a_few_sparse_rows_predict_like_dense_ones(dtype, index_dtype):
+    predictor, X, *_ = random_case([31, 300], 20)
+    X = np.where(np.random.default_rng(0).random((20, 7)) < 0.5, 0, np.c_[X, X[:, :2]]).astype(dtype)
+    rows = sparse.csr_array(X)
+    rows.indices, rows.indptr = rows.indices.astype(index_dtype), rows.indptr.astype(index_dtype)
+    np.testing.assert_array_equal(
+        predictor.predict_few_sparse(rows, links.IDENTITY), predictor.predict_few(X, links.IDENTITY)
+    )
+
+
+@pytest.mark.parametrize(
+    ("indices", "starts"),
+    [
+        ([1, 1], [0, 2]),
+        ([3, 1], [0, 2]),
+        ([-1, 1], [0, 2]),
+        ([1, 5], [0, 2]),
+        ([0, 1], [0, 3]),
+        ([0, 1], [0]),
+    ],
+)
+def test_sparse_rows_that_are_not_canonical_do_not_take_the_short_way(indices, starts):
+    predictor, rows = random_case([5], 1)[0], sparse.csr_array([[1.0, 1, 0, 0, 0]])
+    rows.indices, rows.indptr = np.int32(indices), np.int32(starts)
+    assert predictor.predict_few_sparse(rows, links.IDENTITY) is None
+
+
+@pytest.mark.parametrize("n_trees", [15, 16, 17, 511, 512, 513, 1100])
 def test_a_few_rows_pass_through_any_number_of_trees(n_trees):
     predictor, X, _, additions = random_case(np.arange(n_trees) % 5 + 1, 3, n_outputs=3)
     np.testing.assert_array_equal(
@@ -119,6 +148,8 @@ def test_many_rows_are_cut_into_batches_without_a_seam(n_threads):
         (links.EXP, 1, np.exp),
         (links.LOGISTIC, 1, lambda scores: special.expit(scores * [-1, 1])),
         (links.DOUBLE_LOGISTIC, 1, lambda scores: special.expit(scores * [-2, 2])),
+        (links.LOGISTIC_EACH, 3, special.expit),
+        (links.SORTED, 4, np.sort),
         (links.SOFTMAX, 4, lambda scores: special.softmax(scores, axis=1)),
     ],
 )

@@ -1,29 +1,31 @@
 """Sending binned rows down fitted trees.
 
-Small trees are swept: each split is applied to SWEEP_ROWS rows at once, with byte-wide compares. Large trees
-are walked: many rows take one step each, so that their loads overlap.
+A tree's crown, its busiest splits, is swept: each split is applied to SWEEP_ROWS rows at once, with byte-wide
+compares. A small tree is all crown. Below the crown, rows walk: many take one step each, so that their loads
+overlap.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble_kernels.intrinsics import choose, is_null, on_stack, prefetch
+from fastensemble_kernels.intrinsics import choose, is_null, on_stack
 from fastensemble_kernels.jit import inline, inner, kernel
 from fastensemble_kernels.layout import LEAF, MAX_BINS, NodeArrays
 from fastensemble_kernels.structs import Struct
-from fastensemble_kernels.vectors import Vector, bits, full, gather, load, store, where
+from fastensemble_kernels.vectors import Vector, bits, convert, copy_one, full, gather, load, store, where
 
 SWEEP_ROWS = 256
 MAX_SWEPT_LEAVES = 256
-MIN_SWEPT_ROWS = 24
-WALK_ROWS = 512
+LEAST_SWEPT_SHARE = 1 / 256  # of the rows that reach a split in the crown of a large tree
+WALKERS = 512
 STEPS_AT_ONCE = 4
 GROUP = 32
-LANES = 8
+LANES, STEP_LANES = 8, 16
 # A packed node is [child 32 | row of the bins 23 | missing_right 1 | threshold - missing_right 8]. A leaf
 # holds the complement of its row of values in place of the child, so it is negative.
 MAX_USED_FEATURES = 1 << 23
 SHIFT_BIT, FEATURE_SHIFT, CHILD_SHIFT = 8, 9, 32
+ROOT_SHIFT = 32
 
 
 class PackedTrees(Struct):
@@ -34,9 +36,9 @@ class PackedTrees(Struct):
     output: NDArray[np.int32]  # by tree: the first output that it adds to
     nodes: NDArray[np.int64]
     values: NDArray[np.float64]
-    # A swept tree names its leaves by bytes. A left child keeps its parent's name, and the right child of the
+    # A crown names its leaves by bytes. A left child keeps its parent's name, and the right child of the
     # k-th split is called k + 1.
-    sweep_start: NDArray[np.int64]  # by tree, and one more; a tree that is too large takes no room
+    sweep_start: NDArray[np.int64]  # by tree, and one more
     sweep_splits: NDArray[np.int64]  # packed nodes, with the parent's name in place of the child
     sweep_leaves: NDArray[np.int32]  # by name: the leaf's node
     sweep_values: NDArray[np.float64]  # by name, if the width is 1
@@ -51,6 +53,27 @@ class Batch(Struct):
     in_bag: NDArray[np.uint8]  # (trees, bag_stride), a bit for each row; if not null, trees skip those rows
     bag_stride: int
     first_row: int  # in `in_bag`
+
+
+@inner
+def _pack_crown(packed: PackedTrees, tree: int, cover: NDArray[np.float32], least_cover: float) -> bool:
+    """List the splits with at least this cover. False if there are too many."""
+    nodes, first = packed.nodes + packed.start[tree], packed.sweep_start[tree]
+    holder, name, n_names = packed.sweep_leaves + first, 0, 1
+    holder[0] = 0
+    while name < n_names:
+        word = nodes[holder[name]]
+        if word < 0 or cover[holder[name]] < least_cover:
+            packed.sweep_values[first + name] = packed.values[packed.width * max(~(word >> CHILD_SHIFT), 0)]
+            name += 1
+        elif n_names == MAX_SWEPT_LEAVES:
+            break
+        else:
+            packed.sweep_splits[first + n_names] = name << CHILD_SHIFT | word & (1 << CHILD_SHIFT) - 1
+            holder[name], holder[n_names] = word >> CHILD_SHIFT, (word >> CHILD_SHIFT) + 1
+            n_names += 1
+    packed.sweep_start[tree + 1] = first + n_names
+    return name == n_names
 
 
 @kernel
@@ -70,20 +93,11 @@ def pack_trees(
             split = source.child[node] << CHILD_SHIFT | rule | source.threshold[node] - shift
             tested[choose(is_leaf, 0, bin_row_of(rule) * MAX_BINS + source.threshold[node])] = 1
             packed.nodes[node] = choose(is_leaf, ~source.child[node] << CHILD_SHIFT, split)
-        first = packed.sweep_start[tree]
-        if packed.sweep_start[tree + 1] == first:
-            continue
-        holder, n_names = packed.sweep_leaves + first, 1
-        holder[0] = 0
-        for name in range(size // 2 + 1):
-            while packed.nodes[root + holder[name]] >= 0:
-                word = packed.nodes[root + holder[name]]
-                packed.sweep_splits[first + n_names] = name << CHILD_SHIFT | word & (1 << CHILD_SHIFT) - 1
-                holder[name], holder[n_names] = word >> CHILD_SHIFT, (word >> CHILD_SHIFT) + 1
-                n_names += 1
-            packed.sweep_values[first + name] = packed.values[
-                packed.width * source.child[root + holder[name]]
-            ]
+        cover, share = source.cover + root, LEAST_SWEPT_SHARE
+        is_small = size < 2 * MAX_SWEPT_LEAVES
+        # A crown that was cut short is still a sound one, only not the busiest.
+        while not _pack_crown(packed, tree, cover, -np.inf if is_small else cover[0] * share) and share < 1:
+            share *= 1.125
 
 
 @inline
@@ -111,38 +125,77 @@ def _sweep(trees: PackedTrees, tree: int, batch: Batch, first_row: int) -> Vecto
 
 
 @inline
-def _walk(
+def _step(
+    nodes: NDArray[np.int64],
+    bins: NDArray[np.uint8],
+    stride: int,
+    row_step: int,
+    count: int,
+    walkers: NDArray[np.int64],
+    places: NDArray[np.int32],
+    words: NDArray[np.int64],
+) -> None:
+    """`next_node` for each walker. Loads have loops of their own, and the rest is in vectors."""
+    cells, found = on_stack(WALKERS, np.uint32), on_stack(WALKERS, np.uint8)
+    for at in range(count):
+        copy_one(words + at, nodes + places[at])
+    for at in range(0, count, STEP_LANES):
+        rows = convert(load(walkers + at, STEP_LANES), np.uint32) * row_step
+        store(cells + at, (convert(load(words + at, STEP_LANES), np.uint32) >> FEATURE_SHIFT) * stride + rows)
+    for at in range(count):
+        copy_one(found + at, bins + cells[at])
+    for at in range(0, count, STEP_LANES):
+        word, bin_ = load(words + at, STEP_LANES), convert(load(found + at, STEP_LANES), np.int32)
+        rule, child = convert(word, np.int32), convert(word >> CHILD_SHIFT, np.int32)
+        left = child + convert(load(walkers + at, STEP_LANES) >> ROOT_SHIFT, np.int32)
+        goes_right = (bin_ - (rule >> SHIFT_BIT & 1)) & 255 > rule & 255
+        store(places + at, where(child < 0, load(places + at, STEP_LANES), where(goes_right, left + 1, left)))
+
+
+@inner
+def walk(
+    nodes: NDArray[np.int64],
+    bins: NDArray[np.uint8],
+    stride: int,
+    row_step: int,
+    count: int,
+    walkers: NDArray[np.int64],
+    reached: NDArray[np.int32],
+) -> None:
+    """Move each walker from its node in `reached` to its leaf. Overwrites `walkers`.
+
+    A walker is [its tree's root in `nodes` 32 | its place in `reached` 32], and that place times `row_step`
+    is its row. Those that have arrived are weeded out only every few steps, in a loop of their own: a store
+    whose address waits for a node would hold up the loads that follow.
+    """
+    places, words = on_stack(WALKERS, np.int32), on_stack(WALKERS, np.int64)
+    for at in range(count):
+        copy_one(places + at, reached + np.uint32(walkers[at]))
+    while count:
+        for _ in range(STEPS_AT_ONCE):
+            _step(nodes, bins, stride, row_step, count, walkers, places, words)
+        for at in range(count):
+            copy_one(reached + np.uint32(walkers[at]), places + at)
+        n_left = 0
+        for first in range(0, count, GROUP):
+            goes_on = bits(load(words + first, GROUP) >= 0) & (1 << min(count - first, GROUP)) - 1
+            for at in range(GROUP):
+                walkers[n_left], places[n_left] = walkers[first + at], places[first + at]
+                n_left += goes_on >> at & 1
+        count = n_left
+
+
+@inline
+def _walk_rows(
     trees: PackedTrees, tree: int, batch: Batch, first_row: int, count: int, reached: NDArray[np.int32]
 ) -> None:
-    """Fill `reached` with the leaves of `count` rows.
-
-    Rows that have arrived are weeded out only every few steps, in a loop of their own: a store whose address
-    waits for a node would hold up the loads of the rows that follow.
-    """
-    nodes, bins, stride = trees.nodes + trees.start[tree], batch.bins + first_row, batch.stride
-    rows, places, n_walking = on_stack(WALK_ROWS, np.int32), on_stack(WALK_ROWS, np.int32), 0
-    words = on_stack(WALK_ROWS, np.int64)
+    walkers, n_walkers = on_stack(WALKERS, np.int64), 0
     for row in range(count):
-        rows[n_walking] = row
-        n_walking += not _is_in_bag(batch, tree, first_row + row)
-    for at in range(n_walking):
-        places[at] = 0
-    n_steps = 2 * STEPS_AT_ONCE
-    while n_walking:
-        for _ in range(n_steps):
-            for at in range(n_walking):
-                word = words[at] = nodes[places[at]]
-                place = places[at] = next_node(places[at], word, bins[bin_row_of(word) * stride + rows[at]])
-                prefetch(nodes + place)
-        for at in range(n_walking):
-            reached[rows[at]] = places[at]
-        n_left, n_steps = 0, STEPS_AT_ONCE
-        for first in range(0, n_walking, GROUP):
-            goes_on = bits(load(words + first, GROUP) >= 0) & (1 << min(n_walking - first, GROUP)) - 1
-            for at in range(GROUP):
-                rows[n_left], places[n_left] = rows[first + at], places[first + at]
-                n_left += goes_on >> at & 1
-        n_walking = n_left
+        walkers[n_walkers] = row
+        n_walkers += not _is_in_bag(batch, tree, first_row + row)
+    walk(
+        trees.nodes + trees.start[tree], batch.bins + first_row, batch.stride, 1, n_walkers, walkers, reached
+    )
 
 
 @inline
@@ -179,38 +232,43 @@ def _record(
 
 
 @inline
-def _is_swept(trees: PackedTrees, tree: int, batch: Batch) -> bool:
-    return trees.sweep_start[tree + 1] > trees.sweep_start[tree] and batch.n_rows >= MIN_SWEPT_ROWS
+def _is_all_crown(trees: PackedTrees, tree: int) -> bool:
+    return trees.start[tree + 1] - trees.start[tree] < 2 * MAX_SWEPT_LEAVES
+
+
+@inline
+def _add_swept_values(
+    trees: PackedTrees, tree: int, batch: Batch, first_row: int, count: int, names: NDArray[np.uint8]
+) -> None:
+    totals = batch.totals + (trees.output[tree] * batch.stride + first_row)
+    values = trees.sweep_values + trees.sweep_start[tree]
+    for row in range(0, count, LANES):
+        store(totals + row, load(totals + row, LANES) + gather(values, names + row, LANES))
 
 
 @kernel
 def run_trees(trees: PackedTrees, first_tree: int, stop_tree: int, batch: Batch) -> None:
     """Each row gets the trees' values in their order, so its total does not depend on the batch."""
     adds_directly = trees.width == 1 and is_null(batch.leaves) and is_null(batch.in_bag)
-    names, reached = on_stack(SWEEP_ROWS, np.uint8), on_stack(WALK_ROWS, np.int32)
+    names, reached = on_stack(WALKERS, np.uint8), on_stack(WALKERS, np.int32)
     while first_tree < stop_tree:
-        # Swept trees share a few rows while those are cached; a walked tree stays cached for all the rows.
-        sweeps, next_tree = _is_swept(trees, first_tree, batch), first_tree + 1
-        while sweeps and next_tree < stop_tree and _is_swept(trees, next_tree, batch):
+        # Small trees share a few rows while those are cached; a large tree stays cached for all the rows.
+        walks, next_tree = not _is_all_crown(trees, first_tree), first_tree + 1
+        while not walks and next_tree < stop_tree and _is_all_crown(trees, next_tree):
             next_tree += 1
-        step = SWEEP_ROWS if sweeps else WALK_ROWS
+        step = WALKERS if walks else SWEEP_ROWS
         for first_row in range(0, batch.n_rows, step):
             count = min(step, batch.n_rows - first_row)
             for tree in range(first_tree, next_tree):
-                if not sweeps:
-                    _walk(trees, tree, batch, first_row, count, reached)
-                else:
-                    store(names, _sweep(trees, tree, batch, first_row))
-                    first = trees.sweep_start[tree]
-                    if adds_directly:
-                        totals = batch.totals + (trees.output[tree] * batch.stride + first_row)
-                        values = trees.sweep_values + first
-                        for row in range(0, count, LANES):
-                            store(
-                                totals + row, load(totals + row, LANES) + gather(values, names + row, LANES)
-                            )
-                        continue
-                    for row in range(count):
-                        reached[row] = trees.sweep_leaves[first + names[row]]
+                for row in range(0, count, SWEEP_ROWS):
+                    store(names + row, _sweep(trees, tree, batch, first_row + row))
+                if adds_directly and not walks:
+                    _add_swept_values(trees, tree, batch, first_row, count, names)
+                    continue
+                crown_ends = trees.sweep_leaves + trees.sweep_start[tree]
+                for row in range(count):
+                    copy_one(reached + row, crown_ends + names[row])
+                if walks:
+                    _walk_rows(trees, tree, batch, first_row, count, reached)
                 _record(trees, tree, batch, first_row, count, reached)
         first_tree = next_tree
