@@ -6,12 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
+from fastensemble.backends.dask import ScoresCollections, partitionwise
 from fastensemble.data.device import is_on_device, take_labels
 
 
-class TreeClassifier(ClassifierMixin):
+class TreeClassifier(ScoresCollections, ClassifierMixin):
     """With several labels, the model gives the probability of the second class of each."""
 
+    @partitionwise
     def predict_proba(self, X: Any) -> Any:
         """The probability of each class, as (rows, classes) in the order of `classes_`.
 
@@ -19,10 +21,12 @@ class TreeClassifier(ClassifierMixin):
         """
         return self._by_label(self._predict(X, self._link))
 
+    @partitionwise
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithm of `predict_proba`."""
         return logarithms(self.predict_proba(X))
 
+    @partitionwise
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest class of each row, or with several labels of each row and label."""
         probabilities = self.predict_proba(X)

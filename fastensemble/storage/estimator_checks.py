@@ -15,6 +15,7 @@ from fastensemble.meta.copies import Copies
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.storage.errors import is_int_in, require, require_array
 from fastensemble.storage.model_checks import MAX_COUNT
+from fastensemble.storage.uncertainty_checks import check_stored_targets
 from fastensemble_kernels.cpu.links import EXP, IDENTITY, LOGISTIC_EACH, SORTED, TWO_COLUMN_LINKS
 
 
@@ -29,6 +30,8 @@ def check_estimator(estimator: Any) -> None:
     require(is_int_in(estimator._seed, 0, 2**64), "the seed is out of range")
     if estimator._monotone is not None:
         require_array("the monotonic constraints", estimator._monotone, np.int8, model.schema.n_columns)
+    if "leaf_targets_" in vars(estimator):
+        check_stored_targets(estimator.leaf_targets_, model)
     _check_columns(estimator, model)
     _check_outputs(estimator, model)
     if isinstance(estimator, GradientBoosting):

@@ -64,8 +64,8 @@ def check_features(features: Features) -> None:
     require_array("features.column", features.column, np.int64, None)
     require_array("features.edges", features.edges, np.float64, None)
     require_array("features.level_bins", features.level_bins, np.uint8, None)
-    n_edges = _run_lengths("features.edge_start", features.edge_start, len(features), len(features.edges))
-    _run_lengths("features.level_start", features.level_start, len(features), len(features.level_bins))
+    n_edges = run_lengths("features.edge_start", features.edge_start, len(features), len(features.edges))
+    run_lengths("features.level_start", features.level_start, len(features), len(features.level_bins))
     require((n_edges <= MAX_EDGES).all(), f"a feature has more than {MAX_EDGES} edges")
     require(not n_edges[features.is_categorical].any(), "a feature has both edges and levels")
     edges, owner = features.edges, np.repeat(np.arange(len(features)), n_edges)
@@ -78,7 +78,7 @@ def check_trees(trees: Trees) -> None:
     require_array("trees.values", trees.values, np.float64, None, None)
     for name, dtype in NODE_FIELDS.items():
         require_array(f"trees.{name}", getattr(trees, name), dtype, len(trees.feature))
-    sizes = _run_lengths("trees.start", trees.start, len(trees), len(trees.feature))
+    sizes = run_lengths("trees.start", trees.start, len(trees), len(trees.feature))
     require(len(sizes) > 0 and sizes.min() > 0, "there is no tree, or a tree has no root")
     require(trees.values.size > 0 and np.isfinite(trees.values).all(), "the leaves' values are not finite")
     require(is_int_in(trees.n_shared, 0, len(trees.values)), "trees.n_shared is out of range")
@@ -114,9 +114,9 @@ def check_ensemble(model: TreeEnsemble) -> None:
     require(np.isfinite(model.baseline).all(), "the baseline is not finite")
     n_outputs, width = len(model.baseline), trees.values.shape[1]
     require(width in (1, n_outputs), f"the leaves have {width} values for {n_outputs} outputs")
-    require(_all_below(trees.output, n_outputs - width + 1), "a tree adds to an output that the model lacks")
+    require(all_below(trees.output, n_outputs - width + 1), "a tree adds to an output that the model lacks")
     require(trees.feature.max() < len(features), "a split reads a feature that the model lacks")
-    require(_all_below(features.column, schema.n_columns), "a feature reads a column that the model lacks")
+    require(all_below(features.column, schema.n_columns), "a feature reads a column that the model lacks")
     level_counts = schema.level_counts
     require(
         np.array_equal(features.is_categorical, np.isin(features.column, list(level_counts))),
@@ -129,7 +129,7 @@ def check_ensemble(model: TreeEnsemble) -> None:
     )
 
 
-def _run_lengths(name: str, starts: NDArray[np.int64], n_runs: int, total: int) -> NDArray[np.int64]:
+def run_lengths(name: str, starts: NDArray[np.int64], n_runs: int, total: int) -> NDArray[np.int64]:
     require_array(name, starts, np.int64, n_runs + 1)
     require(
         starts[0] == 0 and starts[-1] == total and (starts[:-1] <= starts[1:]).all(),
@@ -138,7 +138,7 @@ def _run_lengths(name: str, starts: NDArray[np.int64], n_runs: int, total: int) 
     return np.diff(starts)
 
 
-def _all_below(indices: NDArray[Any], stop: int) -> bool:
+def all_below(indices: NDArray[Any], stop: int) -> bool:
     return bool(((indices >= 0) & (indices < stop)).all())
 
 

@@ -31,6 +31,8 @@ from fastensemble.storage.model_checks import (
     check_schema,
     check_trees,
 )
+from fastensemble.storage.uncertainty_checks import check_leaf_targets
+from fastensemble.uncertainty.leaf_targets import LeafTargets
 
 State = dict[str, Any]
 SPLITTERS = (
@@ -71,6 +73,7 @@ def stored_types() -> dict[str, StoredType]:
         "outputs": _by_arguments(Outputs, check=check_outputs),
         "trees": _by_arguments(Trees, check=check_trees),
         "tree_ensemble": _by_arguments(TreeEnsemble, check=check_ensemble),
+        "leaf_targets": _by_arguments(LeafTargets, check=check_leaf_targets),
         "bunch": StoredType(Bunch, dict, lambda state: Bunch(**state)),
         "metadata_request": StoredType(MetadataRequest, _requests_by_method, _metadata_request),
         "generator": StoredType(np.random.Generator, lambda each: each.bit_generator.state, _generator),
