@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastensemble.backends.dask import partitionwise
+
 
 class Explainable:
+    @partitionwise
     def shap_values(self, X: Any) -> NDArray[np.float64]:
         """Each column's exact path-dependent Shapley value for each row, and then the base value.
 

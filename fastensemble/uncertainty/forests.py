@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastensemble.backends.dask import partitionwise
 from fastensemble.backends.draws import draws_of
 from fastensemble.backends.forest_task import TreeOrder
 from fastensemble.base import Fitted
@@ -39,6 +40,7 @@ LEVELS = Accepted(
 class QuantileForest(Forest):
     store_targets: bool = parameter(False, BOOLEAN)
 
+    @partitionwise
     def predict_quantiles(self, X: Any, quantiles: Any) -> NDArray[np.float64]:
         """Quantiles of the training targets that share each row's leaves. Needs `store_targets=True`.
 

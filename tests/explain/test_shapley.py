@@ -1,5 +1,7 @@
+import copy
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -62,6 +64,7 @@ def test_a_path_through_a_hundred_columns_stays_exact():
     values = model.shap_values(sparse.csr_array(rows))
     np.testing.assert_allclose(values.sum(axis=1), model.predict(rows), atol=1e-12)
     np.testing.assert_array_equal(values, model.shap_values(rows))
+    np.testing.assert_array_equal(values[60:62], model.shap_values(rows[60:62]))
 
 
 def test_values_do_not_depend_on_batch_threads_container_or_saving(tmp_path):
@@ -72,6 +75,21 @@ def test_values_do_not_depend_on_batch_threads_container_or_saving(tmp_path):
     np.testing.assert_array_equal(loaded.shap_values(X[X.columns[::-1]]), values)
     np.testing.assert_array_equal(model.shap_values(X[77:78]), values[77:78])
     np.testing.assert_array_equal(model.shap_values(pl.from_pandas(X.astype({"shop": int}))), values)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_few_rows_get_the_same_bits_as_in_a_batch(name):
+    values = fitted(name).shap_values(X[:40])
+    for rows in (slice(0, 3), slice(3, 4), slice(17, 19), slice(39, 40)):
+        np.testing.assert_array_equal(fitted(name).shap_values(X[rows]), values[rows])
+
+
+def test_single_rows_are_explained_from_several_threads_at_once():
+    model, rows = fitted("forest"), [X[at : at + 1] for at in range(60)]
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(
+            np.vstack(list(pool.map(model.shap_values, rows))), model.shap_values(X[:60])
+        )
 
 
 def test_a_continued_model_is_explained_by_column():
@@ -98,6 +116,7 @@ def test_explaining_does_not_keep_a_model_alive():
 
 def test_kernels_stay_inside_their_buffers(guarded):
     assert np.isfinite(fitted("forest of classes").shap_values(X[:65])).all()
+    assert np.isfinite(copy.deepcopy(fitted("forest")).shap_values(X[:3])).all()
 
 
 def test_models_that_are_no_sum_of_trees_are_refused():

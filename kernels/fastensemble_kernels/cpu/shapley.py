@@ -14,6 +14,8 @@ product is built on the way down and summed over the leaves on the way up, where
 column with the change that it made to the last term. All rows visit all nodes, so nothing branches on a row.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,6 +25,7 @@ from fastensemble_kernels.structs import Records, Struct
 from fastensemble_kernels.vectors import Vector, full, load, store, where
 
 BLOCK_ROWS = 32
+LANES = 8  # of the points, when a row is explained alone
 
 
 class Game(Struct):
@@ -43,7 +46,7 @@ class Game(Struct):
     n_points: NDArray[np.int64]  # by tree
     rule_start: NDArray[np.int64]  # by number of points: where its quadrature rule starts
     points: NDArray[np.float64]
-    weights: NDArray[np.float64]
+    weights: NDArray[np.float64]  # a rule's points and weights are padded to whole vectors, with weight 0
 
 
 class Visit(Struct):
@@ -61,6 +64,7 @@ class Path(Struct):
     stride: int  # of `bins` and `credits`; at least the rows rounded up to BLOCK_ROWS
     bins: NDArray[np.uint8]  # (used features, stride)
     credits: NDArray[np.float64]  # (players, outputs, stride)
+    row: int  # the first of those that are being explained
     node: NDArray[np.int64]
     share: NDArray[np.float64]
     follows: NDArray[np.uint8]  # (levels, BLOCK_ROWS)
@@ -106,11 +110,11 @@ def _by_case(follows: Vector, followed: Vector, if_follows: float, if_left: floa
 
 
 @inline
-def _descend(game: Game, tree: int, path: Path, level: int, first_row: int) -> None:
+def _descend(game: Game, tree: int, path: Path, level: int) -> None:
     nodes, root, n_points = game.nodes, game.start[tree], game.n_points[tree]
     parent, node = root + path.node[level - 1], path.node[level]
     earlier, step, shift = game.earlier[parent], game.step[root + node], nodes.missing_right[parent]
-    bins = load(path.bins + (game.bin_row[nodes.feature[parent]] * path.stride + first_row), BLOCK_ROWS)
+    bins = load(path.bins + (game.bin_row[nodes.feature[parent]] * path.stride + path.row), BLOCK_ROWS)
     side = where(bins - shift > nodes.threshold[parent] - shift, 1, full(BLOCK_ROWS, 0, np.uint8))
     before = load(path.follows + earlier * BLOCK_ROWS, BLOCK_ROWS)
     after = where(side == node - nodes.child[parent], before, 0)
@@ -140,7 +144,7 @@ def _start_sums(game: Game, tree: int, path: Path, level: int) -> None:
 
 
 @inline
-def _ascend(game: Game, tree: int, path: Path, level: int, first_row: int) -> None:
+def _ascend(game: Game, tree: int, path: Path, level: int) -> None:
     """Credit the column of the branch above a finished subtree, and add its sums to its parent's."""
     parent, width, n_points = game.start[tree] + path.node[level - 1], game.width, game.n_points[tree]
     earlier = game.earlier[parent]
@@ -157,7 +161,7 @@ def _ascend(game: Game, tree: int, path: Path, level: int, first_row: int) -> No
             continue
         sums, above = path.sums + slot * size, path.sums + (slot - width) * size
         adds, path.has_sum[slot - width] = path.has_sum[slot - width], 1
-        credits = path.credits + ((first_credit + output) * path.stride + first_row)
+        credits = path.credits + ((first_credit + output) * path.stride + path.row)
         credit = full(BLOCK_ROWS, 0, np.float64)
         for point in range(n_points):
             at, old = point * BLOCK_ROWS, old_rest * old_inverse[point]
@@ -171,26 +175,41 @@ def _ascend(game: Game, tree: int, path: Path, level: int, first_row: int) -> No
 
 
 @inline
-def _explain_block(game: Game, tree: int, path: Path, first_row: int) -> None:
-    """Depth first."""
-    feature, child, level = game.nodes.feature + game.start[tree], game.nodes.child + game.start[tree], 0
-    while True:
-        if feature[path.node[level]] != LEAF:
-            for output in range(game.width):
-                path.has_sum[level * game.width + output] = 0
-            path.node[level + 1] = child[path.node[level]]
-            level += 1
-        else:
-            _start_sums(game, tree, path, level)
-            while level:
-                _ascend(game, tree, path, level, first_row)
-                if path.node[level] == child[path.node[level - 1]]:
-                    break
-                level -= 1
-            if level == 0:
-                return
-            path.node[level] += 1
-        _descend(game, tree, path, level, first_row)
+def _clear_sums(game: Game, tree: int, path: Path, level: int) -> None:
+    for output in range(game.width):
+        path.has_sum[level * game.width + output] = 0
+
+
+def depth_first(descend: Any, clear_sums: Any, start_sums: Any, ascend: Any) -> Any:
+    """The walk over a tree that takes these steps at each branch, split and leaf, and on its way back."""
+
+    @inline
+    def walk(
+        feature: NDArray[np.int32], child: NDArray[np.int32], node: NDArray[np.int64], state: Any
+    ) -> None:
+        """`node` is by level. Each step gets the items of `state`, and then the level."""
+        level = 0
+        while True:
+            if feature[node[level]] != LEAF:
+                clear_sums(*state, level)
+                node[level + 1] = child[node[level]]
+                level += 1
+            else:
+                start_sums(*state, level)
+                while level:
+                    ascend(*state, level)
+                    if node[level] == child[node[level - 1]]:
+                        break
+                    level -= 1
+                if level == 0:
+                    return
+                node[level] += 1
+            descend(*state, level)
+
+    return walk
+
+
+_explain_block = depth_first(_descend, _clear_sums, _start_sums, _ascend)
 
 
 @kernel
@@ -199,9 +218,11 @@ def explain_rows(game: Game, first_tree: int, stop_tree: int, path: Path, n_rows
     path.node[0], path.share[0] = 0, 1.0
     store(path.follows, full(BLOCK_ROWS, 1, np.uint8))
     for tree in range(first_tree, stop_tree):
+        feature, child = game.nodes.feature + game.start[tree], game.nodes.child + game.start[tree]
         weights = game.weights + game.rule_start[game.n_points[tree]]
         for point in range(game.n_points[tree]):
             path.inverse[point] = 1.0
             store(path.product + point * BLOCK_ROWS, full(BLOCK_ROWS, weights[point], np.float64))
         for first_row in range(0, n_rows, BLOCK_ROWS):
-            _explain_block(game, tree, path, first_row)
+            path.row = first_row
+            _explain_block(feature, child, path.node, (game, tree, path))
