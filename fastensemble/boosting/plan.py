@@ -40,12 +40,16 @@ SHAPES = (
 @dataclass(frozen=True)
 class Stopping:
     """Stop when the loss has not fallen by the share `tolerance` and `least_fall` for `patience` rounds,
-    plus a share of the rounds before those."""
+    plus a share of the rounds before those.
+
+    With a scorer, whose value may rest for long, a fall of the loss by `loss_tolerance` is progress too.
+    """
 
     patience: float
     patience_share: float = 0.0
     tolerance: float = 0.0
     least_fall: float = 0.0
+    loss_tolerance: float | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,8 @@ class Plan:
     validation_fraction: float
     patience: int | None
     tol: float
+    is_scored: bool
+    has_own_loss: bool
 
     def stopping(self, member: Member, loss_unit: float) -> Stopping | None:
         if not self.stops_early:
@@ -63,19 +69,41 @@ class Plan:
         least_fall = self.tol and self.tol / loss_unit
         if self.patience is not None:
             return Stopping(self.patience, least_fall=least_fall)
+        tolerance = 0.0 if self.has_own_loss else 0.002  # a share means nothing where 0 is not known
         return Stopping(
-            max(2.5 / member.learning_rate, 10), patience_share=0.25, tolerance=0.002, least_fall=least_fall
+            max(2.5 / member.learning_rate, 10),
+            patience_share=0.25,
+            tolerance=0.0 if self.is_scored else tolerance,
+            least_fall=least_fall,
+            loss_tolerance=tolerance if self.is_scored and not least_fall else None,
         )
 
 
-def plan_for(estimator: Any, n_rows: int, n_columns: int, loss: Loss, has_validation_set: bool) -> Plan:
+def plan_for(
+    estimator: Any, n_rows: int, n_columns: int, loss: Loss, has_validation_set: bool, order: str = ""
+) -> Plan:
+    """`order` names those of `groups` and `times` that `fit` got."""
+    is_scored = estimator.scoring != "loss"
     is_plain = estimator.n_estimators != "auto" or estimator.warm_start
     stops_early = estimator.early_stopping
     if stops_early == "auto":
         can_validate = has_validation_set or n_rows >= FEWEST_ROWS_TO_STOP_EARLY
-        stops_early = estimator.n_iter_no_change is not None or (not is_plain and can_validate)
+        is_asked_for = (
+            estimator.n_iter_no_change is not None or order or (is_scored and not has_validation_set)
+        )
+        stops_early = is_asked_for or (not is_plain and can_validate)
+    if order and (has_validation_set or not stops_early):
+        reason = "X_val is given" if has_validation_set else "early_stopping=False"
+        raise ValueError(
+            f"{order} would choose the held-out rows, but there are none, as {reason}. Leave {order} out."
+        )
     if not stops_early:
-        for name in ("n_iter_no_change", "validation_fraction", "tol"):
+        for name in (
+            "n_iter_no_change",
+            "validation_fraction",
+            "tol",
+            *["scoring"] * (not has_validation_set),
+        ):
             refuse_unused(estimator, name, "early stopping is off (early_stopping=True turns it on)")
     elif has_validation_set:
         refuse_unused(estimator, "validation_fraction", "X_val is given")
@@ -95,6 +123,8 @@ def plan_for(estimator: Any, n_rows: int, n_columns: int, loss: Loss, has_valida
         validation_fraction=estimator.validation_fraction,
         patience=estimator.n_iter_no_change,
         tol=float(estimator.tol),
+        is_scored=is_scored,
+        has_own_loss=callable(estimator.loss),
     )
 
 

@@ -1,135 +1,111 @@
-"""The loop that asks a back end for one round of trees after another."""
+"""One member's run: asking a back end for one round of trees after another, until it is time to stop."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.backends.boosting_task import Booster, BoostingTask
+from fastensemble.backends.boosting_task import Booster
 from fastensemble.boosting.plan import Stopping
-from fastensemble.data.features import starts_of
-from fastensemble.data.weights import weighted_quantile
-from fastensemble.model.trees import Trees
-from fastensemble.randomness import key_for, sample_rows
-from fastensemble_kernels.layout import LEAF, NODE_FIELDS
+from fastensemble.randomness import key_for
 
-HUBER_SAMPLE_ROWS = 8192
-DIVERGED = 1e12  # a leaf value, for a target that was scaled to about 1
+
+class Losses(NamedTuple):
+    """Means in the kernels' units. Lower is better, so a scorer's values are negated.
+
+    validation : the loss on all the validation rows, or 0 if there are none.
+    verdicts   : the loss or the scorer's value, on each validation set. The last one decides.
+    """
+
+    training: float
+    validation: float
+    verdicts: tuple[float, ...]
 
 
 @dataclass
 class History:
-    """By round: its trees, and the mean losses after it, in the kernels' units."""
+    """The losses before the first round; and by round, its trees and the losses after it."""
 
+    before: Losses
     trees: list[list[NDArray[Any]]] = field(default_factory=list)
-    training_loss: list[float] = field(default_factory=list)
-    validation_loss: list[float] = field(default_factory=list)
+    losses: list[Losses] = field(default_factory=list)
 
-    def keep_first(self, n_rounds: int) -> None:
-        del self.trees[n_rounds:], self.training_loss[n_rounds:], self.validation_loss[n_rounds:]
+    def first(self, n_rounds: int) -> Self:
+        return type(self)(self.before, self.trees[:n_rounds], self.losses[:n_rounds])
 
-
-def huber_rows(is_validation: NDArray[np.bool_], seed: int) -> NDArray[np.intp]:
-    """The sample of training rows whose residuals set Huber's delta."""
-    training = np.flatnonzero(~is_validation)
-    return training[sample_rows(key_for(seed, "huber"), len(training), HUBER_SAMPLE_ROWS)]
+    def nodes(self) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        """Of all the trees end to end, and how many each has, as (rounds, trees in a round)."""
+        sizes = np.array([[len(tree) for tree in trees] for trees in self.trees])
+        return joined_nodes([tree for trees in self.trees for tree in trees]), sizes
 
 
-def huber_delta(residuals: NDArray[Any], alpha: float, weights: NDArray[Any] | None) -> float:
-    """The `alpha` quantile of the absolute residuals; their mean if that is 0, so that learning goes on."""
-    sizes = np.abs(residuals)
-    return weighted_quantile(sizes, alpha, weights) or float(sizes.mean()) or 1.0
+def joined_nodes(trees: list[NDArray[Any]]) -> NDArray[Any]:
+    return np.frombuffer(b"".join(tree.data for tree in trees), trees[0].dtype)
 
 
-def boost(
-    booster: Booster,
-    task: BoostingTask,
-    rounds: range,
-    stopping: Stopping | None,
-    seed: int,
-    on_round: Callable[[], Any],
-) -> History:
-    """With `stopping`, the history ends at the best round. After a warm start, that may leave it empty."""
-    training_weight, validation_weight = task.total_weights
-    sampled = huber_rows(task.is_validation, seed) if task.loss.kernel == "huber" else None
+class Progress:
+    """The last round in which a loss fell by enough."""
 
-    def evaluate() -> tuple[float, float]:
-        if sampled is None:
-            return booster.evaluate(task.loss.parameter)
-        sampled_weights = None if task.weights is None else task.weights[sampled]
-        return booster.evaluate(huber_delta(booster.residuals(sampled), task.loss.parameter, sampled_weights))
+    def __init__(self, before: float, tolerance: float, least_fall: float) -> None:
+        self.before, self.tolerance, self.least_fall = before, tolerance, least_fall
+        self.round, self.loss = 0, math.nan
 
-    history, last_progress = History(), 0
-    losses = history.validation_loss
-    loss_before = evaluate()[1] / (validation_weight or 1)
-    for done, number in enumerate(rounds):
-        # Unless Huber's delta changes between them, a back end may grow the rounds that are sure to come.
-        sure = rounds[
-            done + 1 : 0 if sampled is not None else _last_round(stopping, last_progress, rounds) + 1
-        ]
-        next_keys = (key_for(seed, "round", later) for later in sure)
-        history.trees.append(booster.grow_round(key_for(seed, "round", number), next_keys))
-        training_loss, validation_loss = evaluate()
-        history.training_loss.append(training_loss / training_weight)
-        if validation_weight:
-            losses.append(validation_loss / validation_weight)
-        on_round()
-        if stopping is not None:
-            # Most of a loss may be beyond any model, so progress is also measured against the gain so far.
-            scale = min(losses[last_progress], max(loss_before - losses[last_progress], 0) * 4)
-            if losses[done] < losses[last_progress] - stopping.tolerance * scale - stopping.least_fall:
-                last_progress = done
-            if done >= _last_round(stopping, last_progress, rounds):
-                break
-    if stopping is not None:
-        is_no_better = rounds.start > 0 and min(losses) >= loss_before
-        history.keep_first(0 if is_no_better else int(np.argmin(losses)) + 1)
-    return history
+    def notice(self, number: int, loss: float) -> None:
+        # Most of a loss may be beyond any model, so progress is also measured against the gain so far.
+        margin = self.tolerance and self.tolerance * min(self.loss, max(self.before - self.loss, 0) * 4)
+        if number == 0 or loss < self.loss - margin - self.least_fall:
+            self.round, self.loss = number, loss
 
 
-def _last_round(stopping: Stopping | None, last_progress: int, rounds: range) -> int:
-    """Unless there is more progress."""
-    if stopping is None:
-        return len(rounds)
-    return last_progress + math.ceil(
-        min(stopping.patience + stopping.patience_share * last_progress, len(rounds))
-    )
+class Run:
+    """It goes on from the end of `history`."""
 
+    def __init__(self, history: History, rounds: range, stopping: Stopping | None, seed: int) -> None:
+        self.history, self.rounds, self.stopping, self.seed = History(history.before), rounds, stopping, seed
+        rule, before = stopping or Stopping(0), history.before
+        self.of_verdict = Progress(before.verdicts[-1] if stopping else 0, rule.tolerance, rule.least_fall)
+        self.of_loss = Progress(before.validation, rule.loss_tolerance or 0.0, 0.0)
+        for trees, losses in zip(history.trees, history.losses, strict=True):
+            self._record(trees, losses)
 
-def mean_by_stage(curves: Sequence[list[float]]) -> NDArray[np.float64]:
-    """The mean of the members' losses. A member that has stopped keeps its last one."""
-    n_stages = max(map(len, curves))
-    return np.mean([curve + curve[-1:] * (n_stages - len(curve)) for curve in curves], axis=0)
+    @property
+    def is_done(self) -> bool:
+        return len(self.history.trees) >= self._sure_rounds()
 
+    @property
+    def has_stopped_early(self) -> bool:
+        return self.is_done and len(self.history.trees) < len(self.rounds)
 
-def stage_sizes(members: Sequence[History]) -> NDArray[np.int64]:
-    """How many members have each round."""
-    lengths = np.array([len(member.trees) for member in members])
-    return (np.arange(lengths.max())[:, None] < lengths).sum(axis=1)
+    def advance(self, booster: Booster, evaluate: Callable[[], Losses], may_run_ahead: bool) -> None:
+        """One round. If nothing is read between rounds, a back end may grow all that are sure to come."""
+        number = self.rounds[len(self.history.trees)]
+        later = range(number + 1, self.rounds.start + self._sure_rounds() if may_run_ahead else 0)
+        keys = (key_for(self.seed, "round", each) for each in later)
+        self._record(booster.grow_round(key_for(self.seed, "round", number), keys), evaluate())
 
+    def kept(self) -> History:
+        """With early stopping, up to the best round. After a warm start, that may be none."""
+        if self.stopping is None:
+            return self.history
+        verdicts = [losses.verdicts[-1] for losses in self.history.losses]
+        is_no_better = self.rounds.start > 0 and min(verdicts) >= self.history.before.verdicts[-1]
+        return self.history.first(0 if is_no_better else int(np.argmin(verdicts)) + 1)
 
-def assemble(members: Sequence[History], score_unit: float, learning_rate: float, reach: float) -> Trees:
-    """The mean of the members as the model stores it: round by round, and in the target's own units.
+    def _record(self, trees: list[NDArray[Any]], losses: Losses) -> None:
+        if self.stopping is not None:
+            self.of_verdict.notice(len(self.history.trees), losses.verdicts[-1])
+            if self.stopping.loss_tolerance is not None:
+                self.of_loss.notice(len(self.history.trees), losses.validation)
+        self.history.trees.append(trees)
+        self.history.losses.append(losses)
 
-    `reach` is how far a sound leaf may have to go, as a line search may to a wild target.
-    """
-    stages = zip_longest(*(member.trees for member in members), fillvalue=[])
-    grown = [tree for stage in stages for trees in stage for tree in trees]
-    records = np.frombuffer(b"".join(tree.data for tree in grown), grown[0].dtype)
-    nodes: dict[str, Any] = {name: records[name].astype(dtype) for name, dtype in NODE_FIELDS.items()}
-    is_leaf = nodes["feature"] == LEAF
-    values = records["value"][is_leaf]
-    if not np.abs(values).max() < DIVERGED * max(reach, 1):
-        raise ValueError(f"Training diverged with learning_rate={learning_rate!r}. Use a smaller one.")
-    nodes["child"][is_leaf] = np.arange(len(values))
-    nodes["gain"] *= score_unit**2
-    return Trees(
-        start=starts_of([len(tree) for tree in grown]),
-        output=np.arange(len(grown), dtype=np.int32) % len(members[0].trees[0]),
-        values=(values * (score_unit / len(members)))[:, None],
-        **nodes,
-    )
+    def _sure_rounds(self) -> int:
+        """How many there will be, unless there is more progress."""
+        if self.stopping is None:
+            return len(self.rounds)
+        last = max(self.of_verdict.round, self.of_loss.round)
+        patience = min(self.stopping.patience + self.stopping.patience_share * last, len(self.rounds))
+        return min(last + math.ceil(patience) + 1, len(self.rounds))

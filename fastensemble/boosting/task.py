@@ -1,7 +1,7 @@
 """From the user's rows and weights to the arrays that a back end boosts on."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,17 +9,17 @@ from numpy.typing import NDArray
 
 from fastensemble.backends.boosting_task import BoostingTask
 from fastensemble.backends.limits import TreeLimits
+from fastensemble.boosting.arguments import Part
+from fastensemble.boosting.custom import Derivatives, custom_scale
+from fastensemble.boosting.offsets import baseline_given, residuals
 from fastensemble.boosting.plan import Member
-from fastensemble.boosting.rounds import huber_delta, huber_rows
-from fastensemble.data.features import Features, TrainingView
-from fastensemble.data.table import Table
 from fastensemble.data.training import Examples
-from fastensemble.data.weights import relative_weights
-from fastensemble.losses import Loss, ScaledTarget
-from fastensemble.model.ensemble import TreeEnsemble
-from fastensemble.model.predictor import Predictor
-from fastensemble_kernels.cpu.links import IDENTITY
+from fastensemble.data.weights import relative_weights, weighted_quantile
+from fastensemble.losses import ByOutput, Loss, ScaledTarget
+from fastensemble.randomness import key_for, sample_rows
 
+Rows = slice | NDArray[np.intp]
+HUBER_SAMPLE_ROWS = 8192
 # A packed word has 13 bits for a row's gradient. These are the cases where that is too few, or saves nothing.
 WIDE_UP_TO_ROWS = 2048  # if splits are searched exactly
 WIDE_FROM_WEIGHT = 256  # times the median
@@ -28,34 +28,101 @@ WIDE_FROM_TARGET = 2048  # times the median distance from the median
 
 @dataclass(frozen=True)
 class BoostingRows:
-    """The training rows, then perhaps a validation set, as all the members of a fit share them."""
+    """The training rows and then those of the validation sets, as all the members of a fit share them.
 
+    function : the user's own loss, or None.
+    baseline : the model's. With an offset, it may differ from that of `scaled`.
+    offset   : of all the rows. If `is_offset_apart`, the kernels' scores lack it, to stay precise.
+    """
+
+    parts: Sequence[Part]
     loss: Loss
+    function: Callable[..., Any] | None
     scaled: ScaledTarget
+    baseline: NDArray[np.float64]
     target: NDArray[Any]
     weights: NDArray[np.float32] | None
+    offset: NDArray[np.float64] | None
+    is_offset_apart: bool
     scores: NDArray[np.float32]
-    n_training: int
     is_extreme: bool
 
     @classmethod
-    def of(cls, parts: Sequence[Examples], loss: Loss, n_threads: int = 1) -> Self:
-        training, weights = parts[0], relative_weights(parts[0].weights)
-        scaled = loss.scale(training.target, weights, n_threads)
-        target = _joined([scaled.apply(part.target, n_threads) for part in parts])
-        has_unbounded_gradients = training.target.dtype.kind == "f" and loss.kernel != "quantile"
-        is_extreme = (weights is not None and weights.max() >= WIDE_FROM_WEIGHT) or (
-            has_unbounded_gradients and _has_outliers(target[: len(training)])
+    def of(cls, parts: Sequence[Part], loss: Loss, function: Any = None, n_threads: int = 1) -> Self:
+        examples, offset = [part.examples for part in parts], parts[0].offset
+        weights, is_offset_apart = (
+            relative_weights(examples[0].weights),
+            loss.is_linear or function is not None,
         )
-        joined = _joined_weights([weights, *(relative_weights(part.weights) for part in parts[1:])], parts)
-        scores = scaled.start[:, None].astype(np.float32)
-        return cls(loss, scaled, target, joined, scores, len(training), bool(is_extreme))
+        if function is None:
+            targets = [
+                residuals(part.examples.target, part.offset if is_offset_apart else None) for part in parts
+            ]
+            scaled = loss.scale(targets[0], weights, n_threads)
+            target = _joined([scaled.apply(each, n_threads) for each in targets])
+            has_unbounded_gradients = not loss.takes_labels and loss.kernel != "quantile"
+            is_extreme = has_unbounded_gradients and _has_outliers(target[: len(examples[0])])
+        else:  # nothing is known of how far its gradients range
+            scaled = custom_scale(loss, Derivatives(function, examples[0].target), weights, offset)
+            target, is_extreme = np.zeros(sum(map(len, examples)), np.uint8), True
+        rows = cls(
+            parts=parts,
+            loss=loss,
+            function=function,
+            scaled=scaled,
+            baseline=scaled.baseline,
+            target=target,
+            weights=_joined_weights(
+                [weights, *(relative_weights(each.weights) for each in examples[1:])], examples
+            ),
+            offset=None if offset is None else _joined_offsets(parts),
+            is_offset_apart=is_offset_apart,
+            scores=scaled.start[:, None].astype(np.float32),
+            is_extreme=bool(is_extreme or (weights is not None and weights.max() >= WIDE_FROM_WEIGHT)),
+        )
+        if offset is None or is_offset_apart:
+            return rows
+        baseline = baseline_given(loss, examples[0].target, weights, offset, scaled.baseline)
+        is_extreme = rows.is_extreme or offset.max() - np.median(offset) >= np.log(WIDE_FROM_WEIGHT)
+        scores = rows.scores_for(baseline[None], slice(None))
+        return replace(rows, baseline=baseline, scores=scores, is_extreme=bool(is_extreme))
+
+    @property
+    def n_training(self) -> int:
+        return len(self.parts[0].examples)
+
+    def span(self, index: int) -> slice:
+        """The rows of one part."""
+        first = sum(len(part.examples) for part in self.parts[:index])
+        return slice(first, first + len(self.parts[index].examples))
+
+    def derivatives(self, index: int) -> Derivatives:
+        assert self.function is not None
+        return Derivatives(self.function, self.parts[index].examples.target)
+
+    def identity(self) -> list[Any]:
+        """What a checkpoint depends on besides the training set. The user's loss is known by its results."""
+        first = self.function and self.derivatives(0)(
+            self.raw_of(np.zeros((1, self.n_training), "f"), self.span(0))
+        )
+        return [[part.given for part in self.parts[1:]], self.offset, first]
+
+    def scores_for(self, raw: NDArray[np.float64], rows: Rows) -> NDArray[np.float32]:
+        """From the model's raw predictions, which lack the offset, to the kernels' scores."""
+        return self.scaled.scores_for(
+            raw if self.offset is None or self.is_offset_apart else raw + self.offset[rows]
+        )
+
+    def raw_of(self, scores: NDArray[np.float32], rows: Rows) -> NDArray[np.float64]:
+        """From the kernels' scores to raw predictions (rows, outputs) that include the offset."""
+        raw = self.scaled.baseline + self.scaled.score_unit * (scores.T - self.scaled.start)
+        return raw + self.offset[rows] if self.offset is not None and self.is_offset_apart else raw
 
     def task_for(
         self, member: Member, limits: TreeLimits, is_held_out: NDArray[np.bool_], seed: int
     ) -> BoostingTask:
         is_validation = _joined([is_held_out, np.ones(len(self.target) - self.n_training, bool)])
-        delta = 0.0
+        delta: ByOutput = 0.0
         if self.loss.kernel == "huber":
             rows = huber_rows(is_validation, seed)
             delta = huber_delta(
@@ -78,12 +145,34 @@ class BoostingRows:
         )
 
 
+def huber_rows(is_validation: NDArray[np.bool_], seed: int) -> NDArray[np.intp]:
+    """The sample of training rows whose residuals set Huber's delta."""
+    training = np.flatnonzero(~is_validation)
+    return training[sample_rows(key_for(seed, "huber"), len(training), HUBER_SAMPLE_ROWS)]
+
+
+def huber_delta(errors: NDArray[Any], alpha: float, weights: NDArray[Any] | None) -> Any:
+    """The `alpha` quantile of each output's absolute errors; if that is 0, their mean, to go on learning."""
+    if errors.ndim == 2:
+        return tuple(huber_delta(each, alpha, weights) for each in errors.T)
+    sizes = np.abs(errors)
+    return weighted_quantile(sizes, alpha, weights) or float(sizes.mean()) or 1.0
+
+
+def _joined_offsets(parts: Sequence[Part]) -> NDArray[np.float64]:
+    offsets = [np.asarray(part.offset) for part in parts]
+    width = max(offset.shape[1] for offset in offsets)
+    return _joined([np.broadcast_to(offset, (len(offset), width)) for offset in offsets])
+
+
 def _joined(runs: list[NDArray[Any]]) -> NDArray[Any]:
     """Without a copy, if only the first has rows."""
     return np.concatenate(runs) if any(map(len, runs[1:])) else runs[0]
 
 
 def _has_outliers(target: NDArray[np.float32]) -> bool:
+    if target.ndim == 2:
+        return any(map(_has_outliers, target.T))
     sample = target[:: 1 + len(target) // 20_000]
     centre = np.median(sample)
     distances = np.abs(sample[sample != centre] - centre)
@@ -98,43 +187,3 @@ def _joined_weights(
         return None
     runs = [np.ones(len(part)) if each is None else each for each, part in zip(weights, parts, strict=True)]
     return np.concatenate(runs, dtype=np.float32)
-
-
-def resumed_scores(
-    earlier: TreeEnsemble,
-    features: Features,
-    view: TrainingView,
-    tables: Sequence[Table],
-    scaled: ScaledTarget,
-    n_threads: int,
-) -> NDArray[np.float32]:
-    """The scores that the earlier trees give the rows of `tables`, as (outputs, rows).
-
-    On the data that they were grown on, the float32 additions are made again one by one, so that a fit in two
-    parts equals a fit in one.
-    """
-    is_same_table = len(earlier.features) == len(features) and earlier.features.ends_with(features)
-    if is_same_table and np.array_equal(earlier.baseline, scaled.baseline):
-        return np.hstack(
-            [
-                _replayed(earlier, view.features, table, scaled, n_threads)
-                for table in (view.table, *tables[1:])
-            ]
-        )
-    raw = np.vstack([earlier.predictor.predict(table, IDENTITY, n_threads) for table in tables])
-    return scaled.scores_for(raw)
-
-
-def _replayed(
-    earlier: TreeEnsemble, features: Features, table: Table, scaled: ScaledTarget, n_threads: int
-) -> NDArray[np.float32]:
-    trees, predictor = earlier.trees, Predictor(features, earlier.trees, earlier.baseline, 1)
-    steps = (trees.values[:, 0] / scaled.score_unit).astype(np.float32)
-    scores = np.repeat(scaled.start[:, None].astype(np.float32), table.n_rows, axis=1)
-    for first in range(0, table.n_rows, 32768):
-        rows = np.arange(first, min(first + 32768, table.n_rows))
-        for tree, leaves in enumerate(predictor.leaves(table.take(rows), n_threads).T):
-            scores[trees.output[tree], first : first + len(rows)] += steps[
-                trees.child[trees.start[tree] + leaves]
-            ]
-    return scores

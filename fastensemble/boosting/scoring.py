@@ -1,0 +1,135 @@
+"""scikit-learn's scorers: on the scores that a fit has at hand, and on models that need an offset."""
+
+import copy
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, update_wrapper
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from fastensemble.boosting.arguments import Part
+from fastensemble.boosting.offsets import linked
+from fastensemble.classifier import likeliest
+from fastensemble.data.sources import open_frame
+from fastensemble.data.table import Table
+from fastensemble.data.training import TrainingSet
+from fastensemble.losses import Loss
+from fastensemble.meta.user_data import indexable_table, part_of
+from fastensemble.parameters import Accepted
+from fastensemble_kernels.cpu.links import SORTED
+
+PREDICTING_METHODS = ("decision_function", "predict", "predict_log_proba", "predict_proba", "score")
+SCORER_NAME = Accepted(
+    "one of sklearn.metrics.get_scorer_names()",
+    lambda value: isinstance(value, str) and value in get_scorer_names(),
+)
+
+
+class RowScorer:
+    """The estimator's `scoring` on some of the rows of a part, from their raw scores.
+
+    The scorer gets a copy of the estimator, whose methods answer from those scores.
+    """
+
+    def __init__(
+        self, estimator: Any, data: TrainingSet, loss: Loss, part: Part, rows: NDArray[np.intp]
+    ) -> None:
+        self.scoring, self.scorer, examples = estimator.scoring, get_scorer(estimator.scoring), part.examples
+        self.stand_in = copy.copy(estimator)
+        self.stand_in._link, self.stand_in._levels = loss.link, loss.parameter if loss.link == SORTED else ()
+        if (classes := data.label_pairs or data.classes) is not None:
+            self.stand_in.classes_ = classes
+        target = examples.target[rows]
+        self.y = target if classes is None else likeliest(classes, _as_probabilities(target, data))
+        self.X = rows if isinstance(self.scoring, str) else _users_rows(part, rows)
+        is_weighted = examples.weights is not None and bool(np.ptp(examples.weights))
+        self.weights = {"sample_weight": np.asarray(examples.weights)[rows]} if is_weighted else {}
+        try:
+            inspect.signature(self.scorer).bind(self.stand_in, self.X, self.y, **self.weights)
+        except TypeError:
+            raise ValueError(
+                f"scoring={self.scoring!r} must take (estimator, X, y{', sample_weight' * is_weighted}). "
+                "To use a metric of (y_true, y_pred), wrap it in sklearn.metrics.make_scorer."
+            ) from None
+
+    def __call__(self, raw: NDArray[np.float64]) -> float:
+        def predictions(X: Any, link: int, offset: Any) -> NDArray[np.float64]:
+            if X is not self.X:
+                raise ValueError(
+                    "during a fit, the estimator can predict only the X that the scorer is given"
+                )
+            return linked(raw, 0.0, link)
+
+        self.stand_in._predict_given = predictions
+        try:
+            score = self.scorer(self.stand_in, self.X, self.y, **self.weights)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise ValueError(f"scoring={self.scoring!r} failed on the validation rows: {error}") from error
+        if not isinstance(score, Real) or math.isnan(score):
+            raise ValueError(
+                f"scoring={self.scoring!r} gave {score!r:.80} on the validation rows, in place of a number. "
+                "Choose another, or validate on more rows."
+            )
+        return float(score)
+
+
+def _as_probabilities(target: NDArray[Any], data: TrainingSet) -> NDArray[Any]:
+    return target[:, None] == np.arange(data.n_classes) if data.n_classes else target
+
+
+def _users_rows(part: Part, rows: NDArray[np.intp]) -> Any:
+    """In the user's kind of container. If the table is not in memory, their positions in it."""
+    if part.given.weights is not None:
+        rows = np.flatnonzero(part.given.weights)[rows]
+    X = part.X
+    is_at_hand = type(part.given.table) is Table and (
+        isinstance(X, np.ndarray | list | tuple) or sparse.issparse(X) or open_frame(X)
+    )
+    return part_of(indexable_table(X), rows) if is_at_hand else rows
+
+
+def offset_scorer(scoring: str | Callable[..., float]) -> Callable[..., float]:
+    """A scorer for searches and cross-validation that passes each fold's `offset` to the model.
+
+    scikit-learn's own scorers call `predict` with nothing but `X`. This one wraps any of them, given by name
+    or as a callable, and asks metadata routing for `offset` and `sample_weight`.
+    """
+    return OffsetScorer(get_scorer(scoring))
+
+
+@dataclass(frozen=True)
+class OffsetScorer:
+    scorer: Callable[..., float]
+
+    def __call__(
+        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
+    ) -> float:
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return self.scorer(estimator if offset is None else _GivenOffset(estimator, offset), X, y, **weights)
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner="offset_scorer")
+        for name in ("offset", "sample_weight"):
+            request.score.add_request(param=name, alias=True)
+        return request
+
+
+class _GivenOffset:
+    def __init__(self, estimator: Any, offset: Any) -> None:
+        self._estimator, self._offset = estimator, offset
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._estimator, name)
+        return (
+            update_wrapper(partial(found, offset=self._offset), found)
+            if name in PREDICTING_METHODS
+            else found
+        )
