@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,17 +13,20 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from fastensemble.backends import backend_for
+from fastensemble.backends.dask import partitionwise
 from fastensemble.backends.limits import NO_LIMIT, TreeLimits
 from fastensemble.constraints import monotone_directions
+from fastensemble.data.arguments import read_arguments
+from fastensemble.data.batches import Batches, joined_results
 from fastensemble.data.device import to_host
+from fastensemble.data.large import Reading
 from fastensemble.data.outputs import Outputs, has_several_columns
-from fastensemble.data.schema import Schema, read_training_table
+from fastensemble.data.schema import Schema
 from fastensemble.data.table import Table
 from fastensemble.data.targets import class_factors, encode_labels, read_labels, read_numbers, read_weights
 from fastensemble.data.training import Examples, TrainingSet
 from fastensemble.explainable import Explainable
 from fastensemble.model.ensemble import TreeEnsemble
-from fastensemble.model.predictor import FEW_ROWS
 from fastensemble.parameters import (
     BOOLEAN,
     CHECKED_LATER,
@@ -93,6 +97,7 @@ class TreeEstimator(Explainable, BaseEstimator):
         gains = self._model().gain_by_column()
         return gains / (gains.sum() or 1.0)
 
+    @partitionwise
     def apply(self, X: Any) -> NDArray[np.int32]:
         """The leaf that each row reaches in each tree, as (rows, trees)."""
         table = self._read(X)
@@ -127,10 +132,10 @@ class TreeEstimator(Explainable, BaseEstimator):
 
     def _predict(self, X: Any, link: int) -> NDArray[np.float64]:
         model = self._model()
-        if type(X) is np.ndarray and X.ndim == 2 and 0 < len(X) <= FEW_ROWS:
-            is_ready = X.shape[1] == model.schema.n_columns and model.schema.is_plain
-            if is_ready and (out := model.predictor.predict_few(X, link)) is not None:
-                return out
+        if (few := model.predict_few(X, link)) is not None:
+            return few
+        if isinstance(X, Batches):
+            return joined_results(partial(self._predict, link=link), X)
         table = self._read(X)
         return model.predictor_for(X, self.device).predict(table, link, thread_count(self.n_jobs))
 
@@ -149,13 +154,17 @@ class TreeEstimator(Explainable, BaseEstimator):
         check_parameters(self)
         backend, n_threads = backend_for(self.device), thread_count(self.n_jobs)
         earlier, factors = self._earlier_model(), None
-        if earlier is None:
-            schema, table = read_training_table(X, self.categorical_features, n_threads)
-        elif self._categorical_request() != self._categorical_features:
+        if earlier is not None and self._categorical_request() != self._categorical_features:
             raise ValueError("categorical_features cannot change in a warm start. Set warm_start=False.")
-        else:
-            schema = earlier.schema.extended(X, type(self).__name__)
-            table = schema.read(X, type(self).__name__)
+        reading = Reading(
+            type(self).__name__,
+            None if earlier is None else earlier.schema,
+            trains=True,
+            categorical_features=self.categorical_features,
+            sample_weight=sample_weight,
+            n_threads=n_threads,
+        )
+        schema, table, y, sample_weight = read_arguments(X, y, reading)
         target, classes, outputs = self._read_target(y, table.n_rows, n_threads)
         monotone = self._read_monotone(schema, 0 if classes is None else len(classes))
         if outputs is not None and class_weight is not None:

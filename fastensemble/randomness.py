@@ -25,10 +25,10 @@ def key_for(seed: int, purpose: str, index: int = 0) -> int:
     return int.from_bytes(digest, "little") >> 1
 
 
-def uniforms(key: int, n_rows: int) -> NDArray[np.float32]:
+def uniforms(key: int, n_rows: int, first_row: int = 0) -> NDArray[np.float32]:
     """One draw from [0, 1) for each row."""
     out = allocate(n_rows, np.float32)
-    draw_uniforms(key, 0, n_rows, out)
+    draw_uniforms(key, first_row, n_rows, out)
     return out
 
 

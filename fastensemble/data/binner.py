@@ -84,6 +84,11 @@ class Binner:
         negative = starts_of(self.features.edges < 0)[self.features.edge_start]
         return (1 + np.diff(negative)[self.chosen]).astype(np.uint8)
 
+    def prepare(self, table: Table) -> None:
+        """Make any pass over a source now, on the caller's thread, which Ctrl-C can reach."""
+        if table.is_streamed:
+            table.matrix.bins_of(self.features, self.chosen[self.numeric])
+
     def bin_rows(self, table: Table, rows: slice, out: NDArray[np.uint8], first: int = 0) -> None:
         """Write the bins of `rows` to `out[:, first:]`."""
         count = rows.stop - rows.start
@@ -108,6 +113,14 @@ class Binner:
                 )
                 self._run(np.array([source], np.int64), values.dtype, count, out)
         if len(in_matrix) == 0:
+            return
+        if table.is_streamed:
+            stored, runs = (
+                table.stored_rows(rows),
+                table.matrix.bins_of(self.features, self.chosen[in_matrix]),
+            )
+            for row, bins in zip(in_matrix.tolist(), runs, strict=True):
+                out[row, first : first + count] = bins[stored]
             return
         if table.is_sparse:
             entries = self.bin_entries(table.sparse_columns(self.column[in_matrix], rows), in_matrix)

@@ -8,12 +8,13 @@ from scipy import sparse
 
 from fastensemble.data.binner import Binner
 from fastensemble.data.features import Features, starts_of
+from fastensemble.data.scratch import Directory, allocate_bins
 from fastensemble.data.table import Table
 from fastensemble.threads import map_in_threads, row_ranges
 from fastensemble_kernels.cpu.binning import fill_panels
 from fastensemble_kernels.layout import PANEL_BYTES, PANEL_FEATURES, Bins, padded_rows
-from fastensemble_kernels.structs import allocate
 
+Task = tuple[Table, int, slice]  # a table, its first row among the bins, and some of its rows
 MAX_ROWS = 2**30
 DENSE_SHARE = 1 / 8  # a column of a sparse matrix with more stored entries is kept dense
 TASK_CELLS = 2**21
@@ -36,23 +37,20 @@ def stored_counts(table: Table) -> tuple[NDArray[np.int64], int]:
     return counts, table.matrix.shape[0]
 
 
-def bin_tables(
+def empty_bins(
     features: Features,
-    tables: Sequence[Table],
-    n_threads: int,
+    n_rows: int,
+    n_columns: int,
     whole: tuple[NDArray[np.int64], int] | None = None,
+    directory: Directory = None,
 ) -> Bins:
-    """The rows of the tables, one after another.
-
-    The layout follows the `stored_counts` of the first table, or of the `whole` that it is a share of.
-    """
-    n_rows, n_columns = count_rows(tables), tables[0].n_columns
-    counts, counted_rows = whole or stored_counts(tables[0])
+    """The layout follows the `stored_counts` in `whole`. Without those, every feature is dense."""
+    counts, counted_rows = whole or (np.full(n_columns, n_rows), n_rows)
     n_stored = counts[features.column]
     is_dense = n_stored >= DENSE_SHARE * counted_rows
     feature_at = np.argsort(-np.where(is_dense, counted_rows, n_stored), kind="stable")
     n_dense, stride = int(is_dense.sum()), padded_rows(n_rows)
-    bins = Bins(
+    return Bins(
         n_rows=n_rows,
         n_columns=n_columns,
         n_features=len(features),
@@ -64,15 +62,38 @@ def bin_tables(
         slot=np.argsort(feature_at),
         feature_at=feature_at,
         n_stored=n_stored[feature_at],
-        by_column=allocate((n_dense, stride), np.uint8),
-        by_row=allocate((-(-n_dense // PANEL_FEATURES), stride, PANEL_BYTES), np.uint8),
+        by_column=allocate_bins((n_dense, stride), directory),
+        by_row=allocate_bins((-(-n_dense // PANEL_FEATURES), stride, PANEL_BYTES), directory),
     )
+
+
+def bin_tables(
+    features: Features,
+    tables: Sequence[Table],
+    n_threads: int,
+    whole: tuple[NDArray[np.int64], int] | None = None,
+) -> Bins:
+    """The rows of the tables, one after another.
+
+    The layout follows the `stored_counts` of the first table, or of the `whole` that it is a share of.
+    """
+    first, n_rows = tables[0], count_rows(tables)
+    directory = first.matrix.directory if first.is_streamed else None
+    bins = empty_bins(features, n_rows, first.n_columns, whole or stored_counts(first), directory)
+    n_dense, feature_at = bins.n_dense, bins.feature_at
     binner = Binner(features, feature_at[:n_dense])
     n_threads = n_threads if n_rows * n_dense > THREADED_CELLS else 1
+    for table in tables:
+        binner.prepare(table)
 
-    def bin_range(task: tuple[Table, int, slice]) -> None:
+    def fill_columns(task: Task) -> None:
         table, offset, rows = task
         binner.bin_rows(table, rows, bins.by_column, offset + rows.start)
+        if not first.is_streamed:
+            fill_rows(task)
+
+    def fill_rows(task: Task) -> None:
+        _, offset, rows = task
         fill_panels(bins, offset + rows.start, offset + rows.stop)
 
     task_rows = max(TASK_CELLS // max(n_dense, 1), 8192)
@@ -82,7 +103,12 @@ def bin_tables(
         for table, offset in zip(tables, offsets, strict=False)
         for rows in row_ranges(table.n_rows, n_threads, task_rows)
     ]
-    map_in_threads(bin_range, tasks, n_threads)
+    map_in_threads(fill_columns, tasks, n_threads)
+    if first.is_streamed:  # its own bins are let go before the panels take their memory
+        if first.selection is None:
+            copies = [bins.by_column[slot, : first.n_rows] for slot in binner.numeric.tolist()]
+            first.matrix.move_bins(features, binner.chosen[binner.numeric], copies)
+        map_in_threads(fill_rows, tasks, n_threads)
     if n_dense < len(features):
         _add_entries(bins, Binner(features, feature_at[n_dense:]), tables)
     return bins

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.data import effects
-from fastensemble.data.edges import edges_for
+from fastensemble.data.edges import SAMPLE_KEY, ByColumn, edges_for
+from fastensemble.data.outputs import standardised_responses
 from fastensemble.data.table import Table
 from fastensemble.randomness import key_for, sample_rows, uniforms
 from fastensemble_kernels.layout import MAX_BINS, MISSING_BIN
@@ -41,6 +42,8 @@ class Responses:
     @cached_property
     def centred(self) -> NDArray[np.float64]:
         """(responses, rows): the target, or indicators of classes, or of random halves of many classes."""
+        if self.target.ndim == 2:
+            return standardised_responses(self.target, MAX_RESPONSES, self.seed, self.weights)
         if self.n_classes <= 2:
             target = self.target if self.n_classes else _tamed(self.target)
             columns = target[None] / max(np.abs(target).max(), np.finfo(float).tiny)
@@ -90,6 +93,7 @@ class _Cells:
 class LevelEncoder:
     table: Table
     level_counts: dict[int, int]
+    edges: ByColumn
     responses: Responses
     max_bins: int
 
@@ -132,9 +136,14 @@ class LevelEncoder:
         if not 1 < self.table.n_columns <= effects.MAX_COLUMNS:
             return {}
         responses = self.responses
-        rows = sample_rows(key_for(responses.seed, "effects"), self.table.n_rows, effects.SAMPLE_ROWS)
+        rows = sample_rows(SAMPLE_KEY, self.table.n_rows, effects.SAMPLE_ROWS)
         return effects.level_effects(
-            self.table, rows, self.level_counts, responses.centred[:, rows], responses.weights[rows]
+            self.table,
+            rows,
+            self.level_counts,
+            self.edges,
+            responses.centred[:, rows],
+            responses.weights[rows],
         )
 
 

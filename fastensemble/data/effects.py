@@ -4,11 +4,13 @@ A level's mean target can mislead: flawed diamonds sell for more on average, bec
 additive model of all the columns, fitted by backfitting on a sample, gives each level's own effect.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastensemble.data.edges import ByColumn, Edges
 from fastensemble.data.table import Table
 
 SAMPLE_ROWS, MAX_COLUMNS = 20_000, 200
@@ -22,15 +24,13 @@ def level_effects(
     table: Table,
     rows: NDArray[np.intp],
     level_counts: dict[int, int],
+    edges: ByColumn,
     responses: NDArray[Any],
     weights: NDArray[Any],
 ) -> dict[int, NDArray[np.float64]]:
     """By categorical column: (responses, codes). `responses` and `weights` belong to `rows`."""
-    groups = {
-        position: _steps(table, position, rows)
-        for position in range(table.n_columns)
-        if position not in level_counts
-    }
+    numbers = zip(edges, _numbers(table, list(edges), rows), strict=True)
+    groups = {position: _steps(values, edges[position]) for position, values in numbers}
     groups |= {position: table.column(position, rows).astype(np.intp) for position in level_counts}
     row_weight = weights.mean() or 1.0
     priors = {
@@ -54,11 +54,25 @@ def level_effects(
     return {position: effects[position] for position in level_counts}
 
 
-def _steps(table: Table, position: int, rows: NDArray[np.intp]) -> NDArray[np.intp]:
-    """A numeric column in groups of about equal size. NaN sorts last, into a group of its own."""
-    if table.is_sparse and position not in table.columns:
-        values = table.sparse_columns(np.array([position]), rows).toarray()[:, 0]
-    else:
-        values = table.column(position, rows)
-    ends = np.sort(values)[len(values) * np.arange(1, STEPS + 1) // STEPS - 1]
-    return np.searchsorted(np.unique(ends), values)
+def _numbers(table: Table, positions: list[int], rows: NDArray[np.intp]) -> Iterator[NDArray[Any]]:
+    if table.is_streamed:
+        yield from table.matrix.values_at(table.stored_rows(rows), positions).values()
+        return
+    for position in positions:
+        if table.is_sparse and position not in table.columns:
+            yield table.sparse_columns(np.array([position]), rows).toarray()[:, 0]
+        else:
+            yield table.column(position, rows)
+
+
+def _steps(values: NDArray[Any], edges: Edges | None) -> NDArray[np.intp]:
+    """A numeric column in groups of about equal size, with NaN in the last.
+
+    A bin is never divided, so a table of which only the bins are kept gets the same groups.
+    """
+    if edges is None:
+        return np.zeros(len(values), np.intp)
+    bins = np.searchsorted(edges, values) + np.isnan(values)
+    rows_up_to = np.bincount(bins).cumsum()
+    ends = np.searchsorted(rows_up_to, np.maximum(len(bins) * np.arange(1, STEPS + 1) // STEPS, 1))
+    return np.searchsorted(np.unique(ends), np.arange(len(rows_up_to)))[bins]

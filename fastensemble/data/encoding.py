@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +20,10 @@ from fastensemble.data.column import (
 )
 from fastensemble.data.matrices import kernel_ready
 from fastensemble.data.numpy_columns import exact_numbers
+from fastensemble.randomness import key_for, uniforms
 
 Levels = tuple[str, ...] | NDArray[Any]
-_ORIGIN_SAMPLE_SIZE = 1000
+_ORIGIN_SAMPLE_SIZE, _ORIGIN_KEY = 1000, key_for(0, "origin")
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,20 +104,60 @@ class Encoding:
 PLAIN = Encoding(NUMBERS)
 
 
-def learn_encoding(column: Column, is_categorical: bool) -> Encoding:
-    """The encoding of a training column. Text and dictionary columns are categorical in any case."""
+class OriginSample(NamedTuple):
+    """The values of the rows with the lowest draws, which batches can find one by one."""
+
+    draws: NDArray[np.float32]
+    values: NDArray[Any]
+
+    @classmethod
+    def of(cls, column: Column, first_row: int = 0) -> "OriginSample":
+        draws, values = uniforms(_ORIGIN_KEY, column.n_rows, first_row), column.by_row(column.values, 0)
+        missing = column.by_row(column.missing_values(), True)
+        return (cls(draws[~missing], values[~missing]) if missing.any() else cls(draws, values))._lowest()
+
+    def plus(self, other: "OriginSample") -> "OriginSample":
+        return OriginSample(
+            np.append(self.draws, other.draws), np.append(self.values, other.values)
+        )._lowest()
+
+    def typical_value(self) -> int:
+        """A value near the median: unlike the minimum, a placeholder such as -1 or year 1 does not move it.
+
+        It is rounded to a float64, so that it can be subtracted from floats exactly too.
+        """
+        return int(float(np.sort(self.values)[len(self.values) // 2]))
+
+    def _lowest(self) -> "OriginSample":
+        last = min(_ORIGIN_SAMPLE_SIZE, len(self.draws)) - 1
+        is_kept = self.draws <= np.partition(self.draws, last)[last]
+        return OriginSample(self.draws[is_kept], self.values[is_kept])
+
+
+def learn_encoding(column: Column, is_categorical: bool, sample: OriginSample | None = None) -> Encoding:
+    """The encoding of a training column. Text and dictionary columns are categorical in any case.
+
+    If the column only stands in for a longer one, `sample` is of that one.
+    """
     if column.is_empty():
         return Encoding(NOTHING, levels=() if is_categorical else None)
-    if is_categorical or column.kind == TEXT or column.indices is not None:
-        origin = _typical_value(column) if column.kind in TIME_KINDS else 0
+    is_categorical = is_categorical or column.kind == TEXT or column.indices is not None
+    has_origin = column.kind in TIME_KINDS or (
+        not is_categorical and column.values.dtype.kind in "iu" and _is_huge(column)
+    )
+    origin = (sample or OriginSample.of(column)).typical_value() if has_origin else 0
+    if is_categorical:
         return Encoding(column.kind, origin)._with_levels_of(column)
-    if column.kind in TIME_KINDS:
-        return Encoding(column.kind, _typical_value(column))
-    is_wide_integer = column.values.dtype.kind in "iu" and column.values.dtype.itemsize == 8
-    if is_wide_integer and exceeds_float_precision(column.present_values()):
-        origin = _typical_value(column)
-        return Encoding(NUMBERS, origin) if origin else PLAIN
-    return PLAIN
+    return Encoding(column.kind, origin) if origin or column.kind != NUMBERS else PLAIN
+
+
+def may_need_origin(column: Column) -> bool:
+    """Whether a column that starts like this one may be of times or of huge integers."""
+    return column.values.dtype.kind in "biu"
+
+
+def _is_huge(column: Column) -> bool:
+    return column.values.dtype.itemsize == 8 and exceeds_float_precision(column.present_values())
 
 
 def look_up(column: Column, codes: dict[Any, int], default: int) -> NDArray[np.int32]:
@@ -149,18 +190,6 @@ def _as_floats(column: Column, origin: int) -> NDArray[np.float64]:
     if column.missing is not None:
         floats[column.missing] = np.nan
     return floats
-
-
-def _typical_value(column: Column) -> int:
-    """A value near the median: unlike the minimum, a placeholder such as -1 or year 1 does not move it.
-
-    It is rounded to a float64, so that it can be subtracted from floats exactly too.
-    """
-    present = column.present_values()
-    if column.indices is not None:
-        present = np.sort(present)  # the declared order of categories must not matter
-    sample = np.sort(present[:: max(1, len(present) // _ORIGIN_SAMPLE_SIZE)])
-    return int(float(sample[len(sample) // 2]))
 
 
 def _number_levels(values: list[Any]) -> NDArray[Any]:

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.data.categories import LevelEncoder, Responses
-from fastensemble.data.edges import find_edges
+from fastensemble.data.edges import SAMPLE_KEY, Edges, find_edges
 from fastensemble.data.schema import Schema
-from fastensemble.data.table import Table
-from fastensemble.randomness import key_for
+from fastensemble.data.table import BinKey, Table
 from fastensemble.threads import THREADED_ROWS, map_in_threads
 from fastensemble_kernels.layout import MAX_BINS
 
@@ -87,6 +86,10 @@ class Features:
             runs.append(np.concatenate([[0.0], bounds[:-1] / 2 + bounds[1:] / 2]))
         return starts_of(self.n_bins), np.concatenate([_NO_EDGES, *runs])
 
+    def bin_keys(self, chosen: NDArray[np.intp]) -> list[BinKey]:
+        """What the bins of some numeric features depend on."""
+        return [(column, edges.tobytes()) for column, edges, _ in map(self.__getitem__, chosen.tolist())]
+
     def followed_by(self, other: Self) -> Self:
         return self.of([features[index] for features in (self, other) for index in range(len(features))])
 
@@ -106,6 +109,13 @@ class TrainingView:
     table: Table
 
 
+def numeric_features(position: int, edges: Edges | None) -> list[tuple[int, Edges, NDArray[np.uint8]]]:
+    """For `Features.of`: one for each stretch of a column's edges, and none for a constant column."""
+    if edges is None:
+        return []
+    return [(position, edges[at : at + MAX_EDGES], _NO_LEVELS) for at in range(0, len(edges) or 1, MAX_EDGES)]
+
+
 def learn_features(
     schema: Schema, table: Table, responses: Responses, max_bins: int, n_threads: int
 ) -> tuple[Features, TrainingView]:
@@ -115,12 +125,12 @@ def learn_features(
     edges = dict(
         zip(
             numeric,
-            find_edges(table, numeric, max_bins, key_for(responses.seed, "edges"), n_threads),
+            find_edges(table, numeric, max_bins, SAMPLE_KEY, n_threads),
             strict=True,
         )
     )
     for_new_rows, for_training = [], []
-    encoder = LevelEncoder(table, level_counts, responses, max_bins)
+    encoder = LevelEncoder(table, level_counts, edges, responses, max_bins)
     encoded = map_in_threads(
         encoder.encode, list(level_counts), n_threads if table.n_rows >= THREADED_ROWS else 1
     )
@@ -137,11 +147,8 @@ def learn_features(
                 )
             else:
                 for_training += [(position, _NO_EDGES, by_fold[0]) for by_fold in tables]
-        elif (cuts := edges[position]) is not None:
-            stretches = [
-                (position, cuts[at : at + MAX_EDGES], _NO_LEVELS)
-                for at in range(0, len(cuts) or 1, MAX_EDGES)
-            ]
+        else:
+            stretches = numeric_features(position, edges[position])
             for_new_rows += stretches
             for_training += stretches
     return Features.of(for_new_rows), TrainingView(Features.of(for_training), table)

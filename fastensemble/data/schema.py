@@ -10,6 +10,7 @@ import numpy as np
 
 from fastensemble.data.column import NOTHING, factorized
 from fastensemble.data.encoding import PLAIN, Encoding, Levels, learn_encoding
+from fastensemble.data.large import LargeTable, Reading
 from fastensemble.data.matrices import KERNEL_DTYPES, empty_columns, huge_integer_columns
 from fastensemble.data.sources import Label, Source, open_table
 from fastensemble.data.table import Table
@@ -49,23 +50,27 @@ class Schema:
         """The number of levels of each categorical column, by position."""
         return {position: len(levels) for position, _, _, levels in self.encoded if levels is not None}
 
+    def encoding(self, position: int) -> Encoding:
+        return self._encodings.get(position, PLAIN)
+
     def levels(self, position: int) -> Levels:
         """The values of a categorical column: code 1 stands for the first."""
-        levels = self._encodings.get(position, PLAIN).levels
+        levels = self.encoding(position).levels
         if levels is None:
-            raise ValueError(f"{_subject(self.labels, position)} is not categorical, so it has no levels.")
+            raise ValueError(f"{subject_of(self.labels, position)} is not categorical, so it has no levels.")
         return levels
 
     def read(self, X: Any, estimator_name: str) -> Table:
         """Read a table to predict or validate on."""
         if self.is_plain and _is_kernel_ready(X, self.n_columns):
             return Table(len(X), self.n_columns, X)
-        source = self._aligned(open_table(X), estimator_name)
+        if isinstance(X, LargeTable):
+            return X._contents(Reading(estimator_name, self)).table
+        source = self.aligned(open_table(X), estimator_name)
         columns = {}
         for position in sorted({*source.loose, *(entry[0] for entry in self.encoded)}):
-            subject = _subject(self.labels, position)
-            encoding = self._encodings.get(position, PLAIN)
-            columns[position] = encoding.encode(source.read(position, subject), subject)
+            subject = subject_of(self.labels, position)
+            columns[position] = self.encoding(position).encode(source.read(position, subject), subject)
         return Table(source.n_rows, self.n_columns, source.matrix, columns)
 
     def extended(self, X: Any, estimator_name: str = "the model") -> "Schema":
@@ -73,12 +78,24 @@ class Schema:
 
         A column that has been empty so far takes on whatever it holds now.
         """
-        source = self._aligned(open_table(X), estimator_name)
+        source = self.aligned(open_table(X), estimator_name)
         encodings = {}
         for position, encoding in self._encodings.items():
-            subject = _subject(self.labels, position)
+            subject = subject_of(self.labels, position)
             encodings[position] = encoding.extended(source.read(position, subject), subject)
-        return _schema_of(self.n_columns, self.labels, encodings)
+        return schema_of(self.n_columns, self.labels, encodings)
+
+    def aligned(self, source: Source, estimator_name: str) -> Source:
+        """With the training columns, in their order."""
+        positions = self.positions_in(source, estimator_name)
+        return source if positions is None else source.select(positions)
+
+    def equals(self, other: "Schema") -> bool:
+        def plain(schema: Schema) -> Any:
+            encoded = [(*entry[:3], None if entry[3] is None else list(entry[3])) for entry in schema.encoded]
+            return schema.n_columns, schema.labels, schema.empty, encoded
+
+        return self is other or plain(self) == plain(other)
 
     def positions_in(self, given: "Schema | Source", estimator_name: str) -> list[int] | None:
         """Where the training columns are: by label if both sides have labels. None if they are in place."""
@@ -112,9 +129,7 @@ class Schema:
         }
         return dict.fromkeys(self.empty, _EMPTY) | encoded
 
-    def _aligned(self, source: Source, estimator_name: str) -> Source:
-        positions = self.positions_in(source, estimator_name)
-        return source if positions is None else source.select(positions)
+    _aligned = aligned
 
 
 def read_training_table(
@@ -126,7 +141,7 @@ def read_training_table(
     as a list of names, a list of positions or a boolean mask.
     """
     source = open_table(X)
-    requested = _requested_positions(categorical_features, source)
+    requested = requested_positions(categorical_features, source)
     positions = {*source.loose, *requested}
     encodings = {}
     if source.matrix is not None:
@@ -134,7 +149,7 @@ def read_training_table(
         encodings = dict.fromkeys(empty_columns(source.matrix), _EMPTY)
 
     def read(position: int) -> tuple[Encoding, Any]:
-        subject = _subject(source.labels, position)
+        subject = subject_of(source.labels, position)
         column = source.read(position, subject)
         if position in requested:
             column = factorized(column)
@@ -145,11 +160,11 @@ def read_training_table(
     results = map_in_threads(read, ordered, n_threads if source.n_rows >= THREADED_ROWS else 1)
     for position, (encoding, values) in zip(ordered, results, strict=True):
         encodings[position], columns[position] = encoding, values
-    schema = _schema_of(source.n_columns, source.labels, encodings)
+    schema = schema_of(source.n_columns, source.labels, encodings)
     return schema, Table(source.n_rows, source.n_columns, source.matrix, columns)
 
 
-def _schema_of(n_columns: int, labels: tuple[Label, ...] | None, encodings: dict[int, Encoding]) -> Schema:
+def schema_of(n_columns: int, labels: tuple[Label, ...] | None, encodings: dict[int, Encoding]) -> Schema:
     encoded, empty = [], []
     for position, encoding in sorted(encodings.items()):
         if encoding.kind == NOTHING and encoding.levels is None:
@@ -164,7 +179,7 @@ def _is_kernel_ready(X: Any, n_columns: int) -> bool:
     return has_shape and X.dtype in KERNEL_DTYPES and X.flags.aligned
 
 
-def _requested_positions(categorical_features: Any, source: Source) -> set[int]:
+def requested_positions(categorical_features: Any, source: Source | Schema) -> set[int]:
     positions = _positions_by_label(source.labels or ())
     if categorical_features is None or (
         isinstance(categorical_features, str) and categorical_features == "from_dtype"
@@ -223,7 +238,7 @@ def _positions_by_label(labels: Sequence[Label]) -> dict[Label, int]:
     return positions
 
 
-def _subject(labels: tuple[Label, ...] | None, position: int) -> str:
+def subject_of(labels: tuple[Label, ...] | None, position: int) -> str:
     return f"Column {position if labels is None else labels[position]!r}"
 
 

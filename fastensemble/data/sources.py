@@ -49,7 +49,17 @@ class Source(NamedTuple):
         return Source(self.n_rows, len(positions), read, loose, matrix=matrix)
 
 
+def is_collection(values: Any) -> bool:
+    """Whether it is a Dask array, frame or series."""
+    return type(values).__module__.startswith(("dask.array", "dask.dataframe"))
+
+
 def open_table(X: Any) -> Source:
+    if is_collection(X):  # converting it would gather all its rows here
+        raise TypeError(
+            "X is a Dask collection, which only the fit and prediction methods of boosting, forests and "
+            "trees take. Pass X.compute(), or call this method on each partition."
+        )
     if is_on_device(X):
         source = _open_device_array(X)
     else:

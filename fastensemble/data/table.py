@@ -1,12 +1,17 @@
 """A user's table once it has been read: numbers and level codes, copied as little as possible."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+if TYPE_CHECKING:
+    from fastensemble.data.features import Features
+
+BinKey = tuple[int, bytes]  # a numeric feature's column and edges
 Rows = slice | NDArray[np.intp]
 ALL_ROWS = slice(None)
 
@@ -32,14 +37,51 @@ class Resident(Protocol):
         """As `find_edges`, but without the columns whose sample has too few values."""
 
 
+class LargeMatrix(ABC):
+    """The numeric columns of a table that is not held in memory. Rows here are stored rows.
+
+    directory : where bins go as mapped files, or None for memory.
+    checksum  : tells this data from other data, in any process.
+    """
+
+    directory: str | None
+    checksum: str
+
+    def digest(self) -> str:
+        return self.checksum
+
+    @abstractmethod
+    def __getitem__(self, index: tuple[Rows, int]) -> NDArray[Any]:
+        """Some rows of one column, which may take a pass over the source."""
+
+    @abstractmethod
+    def edges(
+        self, table: "Table", positions: list[int], sampling: Sampling, n_threads: int
+    ) -> dict[int, NDArray[np.float64] | None]:
+        """As `find_edges`."""
+
+    @abstractmethod
+    def values_at(self, rows: NDArray[np.intp], positions: list[int]) -> dict[int, NDArray[Any]]:
+        """By column: the values of a sample of rows, or others that lie between the same edges."""
+
+    @abstractmethod
+    def bins_of(self, features: "Features", chosen: NDArray[np.intp]) -> list[NDArray[np.uint8]]:
+        """The bins of all the rows, for each of some numeric features."""
+
+    def move_bins(  # noqa: B027
+        self, features: "Features", chosen: NDArray[np.intp], copies: list[NDArray[np.uint8]]
+    ) -> None:
+        """Offers copies of `bins_of`, to keep in place of its own."""
+
+
 @dataclass(frozen=True)
 class Table:
     """Columns in the order of the schema that read them.
 
     matrix    : a 2-D array of any real dtype and strides, a CSR array with sorted indices and no
-                duplicates, a DeviceMatrix, or None. It holds every column that `columns` does not.
+                duplicates, a DeviceMatrix, a LargeMatrix, or None. It holds what `columns` does not.
     columns   : 1-D arrays by position. Numbers have any real dtype, with NaN for missing. A categorical
-                column holds int32 codes: 0 for missing or unseen, and 1 + the level's position otherwise.
+                column holds integer codes: 0 for missing or unseen, and 1 + the level's position otherwise.
     selection : the stored rows that make up this table, or None for all of them.
     """
 
@@ -54,19 +96,23 @@ class Table:
     def is_sparse(self) -> bool:
         return sparse.issparse(self.matrix)
 
+    @property
+    def is_streamed(self) -> bool:
+        return isinstance(self.matrix, LargeMatrix)
+
     def take(self, rows: NDArray[np.intp]) -> Self:
         """Some of the rows, without copying them."""
-        return replace(self, n_rows=len(rows), selection=np.asarray(self._stored(rows)))
+        return replace(self, n_rows=len(rows), selection=np.asarray(self.stored_rows(rows)))
 
     def column(self, position: int, rows: Rows = ALL_ROWS) -> NDArray[Any]:
         """One column that is not held in a sparse matrix."""
-        stored = self._stored(rows)
+        stored = self.stored_rows(rows)
         return self.columns[position][stored] if position in self.columns else self.matrix[stored, position]
 
     def with_column(self, position: int, values: NDArray[Any]) -> Self:
         """The table with other values in one of `columns`."""
         stored = np.zeros(len(self.columns[position]), values.dtype)
-        stored[self._stored(ALL_ROWS)] = values
+        stored[self.stored_rows(ALL_ROWS)] = values
         return replace(self, columns=self.columns | {position: stored})
 
     def sparse_columns(self, positions: NDArray[np.int64], rows: Rows = ALL_ROWS) -> sparse.csc_array:
@@ -84,7 +130,7 @@ class Table:
         return block if block.dtype == np.float32 else block.astype(np.float64, copy=False)
 
     def matrix_rows(self, rows: Rows = ALL_ROWS) -> Any:
-        return self.matrix[self._stored(rows)]
+        return self.matrix[self.stored_rows(rows)]
 
-    def _stored(self, rows: Rows) -> Rows:
+    def stored_rows(self, rows: Any) -> Any:
         return rows if self.selection is None else self.selection[rows]

@@ -57,7 +57,8 @@ class DeviceBins:
 def place(table: Table, n_threads: int) -> Table:
     """With its dense matrix on the device, unless that would crowd out the fit."""
     matrix = table.matrix
-    if table.resident is not None or len(table.columns) == table.n_columns or table.is_sparse:
+    has_no_matrix = len(table.columns) == table.n_columns or table.is_sparse or table.is_streamed
+    if table.resident is not None or has_no_matrix:
         return table
     if isinstance(matrix, DeviceMatrix):
         return replace(table, resident=ResidentMatrix(matrix.array))
@@ -149,6 +150,7 @@ class DeviceBinner:
 
 def _bin_on_host(binner: Binner, table: Table, first: int, count: int, n_threads: int) -> NDArray[np.uint8]:
     out = np.empty((len(binner.chosen), count), np.uint8)
+    binner.prepare(table)
 
     def bin_range(rows: slice) -> None:
         binner.bin_rows(table, slice(first + rows.start, first + rows.stop), out, rows.start)

@@ -10,7 +10,7 @@ from fastensemble_kernels.intrinsics import choose, count_ones, on_stack, pointe
 from fastensemble_kernels.jit import Kernel, inline, inner, kernel, variants
 from fastensemble_kernels.layout import MISSING_BIN, PANEL_BYTES, PANEL_FEATURES, Bins
 from fastensemble_kernels.structs import CACHE_LINE
-from fastensemble_kernels.vectors import bits, convert, full, load, store, where
+from fastensemble_kernels.vectors import bits, convert, copy_one, full, load, store, where
 
 FAN = 16  # edges compared at once
 RUN = 128  # values binned together
@@ -91,7 +91,7 @@ def number_binner(dtype: Any) -> Kernel:
                     count = min(RUN, stop - start)
                     whole = count - count % FAN
                     for at in range(count):
-                        values[at] = pointer_to(address + (start + at) * step, real)[0]
+                        copy_one(values + at, pointer_to(address + (start + at) * step, real))
                     if math.isnan(table[0]):
                         _find_bins(table, values, whole, target + start)
                     else:

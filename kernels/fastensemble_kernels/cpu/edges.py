@@ -15,9 +15,11 @@ CONSTANT, TOO_FEW_VALUES = -1, -2  # in place of a column's number of edges
 
 class SortedColumns(Struct):
     n_columns: int
-    n_rows: int  # the rows that a column does not store are zeros
+    n_rows: int  # the rows that a column does not store are zeros, unless it is a tally
     start: NDArray[np.int64]  # by column, and one more
     stored: NDArray[np.float64]  # ascending within a column, with NaN last
+    is_tally: int  # then the rows that it does not store are missing
+    repeats: NDArray[np.int64]  # of a tally: the rows that hold each stored value
     max_bins: int
     shared_bins: int  # in place of max_bins, for a column with more than `nearly_all` zeros
     nearly_all: float
@@ -90,14 +92,14 @@ def _count_values(job: SortedColumns, column: int) -> int:
     stored = job.stored
     values = job.values
     counts = job.counts
-    n_zeros, n_values = job.n_rows - (stop - at), 0
+    n_zeros, n_values = 0 if job.is_tally else job.n_rows - (stop - at), 0
     while at < stop and math.isnan(stored[stop - 1]):
         stop -= 1
     while at < stop or n_zeros:
         if n_zeros and (at == stop or stored[at] >= 0):
             value, count, n_zeros = 0.0, n_zeros, 0
         else:
-            value, count, at = stored[at], 1, at + 1
+            value, count, at = stored[at], job.repeats[at] if job.is_tally else 1, at + 1
         if n_values and value == values[n_values - 1]:
             counts[n_values - 1] += count
         else:

@@ -1,0 +1,203 @@
+"""What one pass learns about a column. A batch gives a `ColumnPart`, and a `ColumnSurvey` adds them up."""
+
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.data.column import NOTHING, NUMBERS, TEXT, Column, factorized, with_indices
+from fastensemble.data.encoding import Encoding, OriginSample, learn_encoding, may_need_origin
+
+MAX_TALLIED = 2**16  # distinct values
+
+
+class Tally(NamedTuple):
+    """The distinct values that are not missing, ascending, and the rows that hold each."""
+
+    values: Column
+    counts: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, column: Column, counts: NDArray[np.int64] | None = None) -> "Tally":
+        """`counts` are the rows that each entry of the column stands for."""
+        if (missing := column.missing_values()).any():
+            column = rows_of(column, ~missing)
+        keys = column.values if column.fraction is None else column.values + 1j * column.fraction
+        if counts is None:
+            keys = np.sort(keys)
+        else:
+            order = keys.argsort(kind="stable")  # which merges sorted runs quickly
+            keys, counts = keys[order], counts[order]
+        starts = np.flatnonzero(np.append(len(keys) > 0, keys[1:] != keys[:-1]))
+        counts = np.diff(starts, append=len(keys)) if counts is None else np.add.reduceat(counts, starts)
+        if column.fraction is None:
+            return cls(Column(column.kind, keys[starts]), counts)
+        return cls(Column(column.kind, keys[starts].real.astype(np.int64), None, keys[starts].imag), counts)
+
+    def plus(self, other: "Tally") -> "Tally":
+        return self.of(joined([self.values, other.values]), np.append(self.counts, other.counts))
+
+
+class ColumnPart(NamedTuple):
+    """One batch of a column. A categorical one has `levels`, and any other has the rest.
+
+    extremes : the lowest and highest values of integers, and otherwise any one. They carry kind and dtype.
+    tally    : of the rows of positive weight, or None if they hold too many distinct values.
+    """
+
+    n_rows: int
+    kind: str
+    origin: OriginSample | None = None
+    levels: Column | None = None
+    extremes: Column | None = None
+    sample: Column | None = None
+    tally: Tally | None = None
+
+
+def column_part(
+    column: Column,
+    is_categorical: bool | None,
+    first_row: int,
+    present: NDArray[np.intp] | None,
+    sampled: NDArray[np.intp],
+    tallies: bool,
+) -> ColumnPart:
+    """If `is_categorical` is None, the column's own type decides. `present` is None for all the rows."""
+    n_rows = column.n_rows
+    if column.is_empty():
+        return ColumnPart(n_rows, NOTHING, sample=_missing(len(sampled)))
+    origin = OriginSample.of(column, first_row) if may_need_origin(column) else None
+    if column.kind == TEXT or is_categorical or (is_categorical is None and column.indices is not None):
+        return ColumnPart(n_rows, column.kind, origin, levels=factorized(column))
+    column, tally = plain(column), None
+    if tallies:
+        tally = Tally.of(column if present is None else rows_of(column, present))
+        tally = tally if len(tally.counts) <= MAX_TALLIED else None
+    if column.values.dtype.kind == "f":
+        extremes = np.zeros(1, column.values.dtype)
+    else:
+        values = column.present_values()
+        extremes = np.array([values.min(), values.max()])
+    sample = rows_of(column, sampled)
+    return ColumnPart(n_rows, column.kind, origin, None, Column(column.kind, extremes), sample, tally)
+
+
+@dataclass
+class ColumnSurvey:
+    """`codes` number the levels in the order of their arrival, until `encoding` has ordered them."""
+
+    subject: str
+    kind: str = NOTHING
+    origin: OriginSample | None = None
+    extremes: Column | None = None
+    sample: list[Column] = field(default_factory=list)
+    tally: Tally | None = field(default_factory=lambda: Tally.of(_missing(0)))
+    levels: list[Column] = field(default_factory=list)
+    arrivals: dict[Any, int] = field(default_factory=dict)
+    codes: list[NDArray[Any]] = field(default_factory=list)
+
+    def add(self, part: ColumnPart) -> None:
+        if part.kind != NOTHING:
+            self._require_same_type(part)
+            self.kind = part.kind
+        if part.origin is not None:
+            self.origin = part.origin if self.origin is None else self.origin.plus(part.origin)
+        if part.levels is not None:
+            self.codes.append(self._arrival_codes(part.levels))
+            return
+        self.codes.append(np.broadcast_to(np.int8(0), part.n_rows))
+        assert part.sample is not None
+        self.sample.append(part.sample)
+        if part.extremes is not None:
+            ends = joined([self.extremes or part.extremes, part.extremes]).values
+            self.extremes = Column(part.kind, np.array([ends.min(), ends.max()]))
+            tally = None if self.tally is None or part.tally is None else self.tally.plus(part.tally)
+            self.tally = tally if tally and len(tally.counts) <= MAX_TALLIED else None
+
+    def keep_sampled(self, is_kept: NDArray[np.bool_]) -> None:
+        self.sample = [] if self.levels else [rows_of(joined(self.sample), is_kept)]
+
+    def encoding(self, earlier: Encoding | None, is_categorical: bool, extends: bool) -> Encoding:
+        if earlier is None or (extends and earlier.kind == NOTHING):
+            return learn_encoding(self._summary(), is_categorical, self.origin)
+        return earlier.extended(self._summary(), self.subject) if extends else earlier
+
+    def final_codes(self, encoding: Encoding) -> NDArray[Any]:
+        """The code of every row, in the narrowest type."""
+        dtype = _code_type(len(encoding.levels if encoding.levels is not None else ()))
+        by_arrival = np.append(0, encoding.encode(self._summary(), self.subject)).astype(dtype)
+        return np.concatenate([by_arrival.take(codes) for codes in self.codes])
+
+    def _summary(self) -> Column:
+        """A short column that gets the same encoding as the whole one."""
+        if self.levels:
+            return with_indices(joined(self.levels), np.arange(len(self.arrivals)))
+        return self.extremes or _missing(1)
+
+    def _arrival_codes(self, column: Column) -> NDArray[Any]:
+        entries = np.flatnonzero(~column.missing_values())
+        distinct = rows_of(column._replace(indices=None, slots=None), entries)
+        keys = distinct.values.tolist()
+        if column.kind not in (NUMBERS, TEXT):
+            fraction = np.zeros(len(keys)) if distinct.fraction is None else distinct.fraction
+            keys = list(zip(keys, fraction.tolist(), strict=True))
+        new = {key: at for at, key in enumerate(keys) if key not in self.arrivals}
+        if new:
+            self.levels.append(rows_of(distinct, np.array(list(new.values()))))
+            self.arrivals.update(zip(new, count(len(self.arrivals) + 1)))
+        codes = np.zeros(len(column.values), _code_type(len(self.arrivals)))
+        codes[entries] = list(map(self.arrivals.get, keys))
+        return column.by_row(codes, 0)
+
+    def _require_same_type(self, part: ColumnPart) -> None:
+        if self.kind not in (NOTHING, part.kind):
+            raise ValueError(
+                f"{self.subject} holds {part.kind}, but held {self.kind} in the earlier batches. "
+                "Give it one type throughout."
+            )
+        if self.kind != NOTHING and bool(self.levels) != (part.levels is not None):
+            raise ValueError(
+                f"{self.subject} has a category type in some batches and not in others. "
+                "Give it one type throughout, or list it in categorical_features."
+            )
+
+
+def plain(column: Column) -> Column:
+    """A value for each row, in place of a dictionary."""
+    if column.indices is None:
+        return column
+    return Column(
+        column.kind,
+        column.by_row(column.values, 0),
+        column.by_row(column.missing_values(), True),
+        None if column.fraction is None else column.by_row(column.fraction, 0),
+    )
+
+
+def rows_of(column: Column, rows: NDArray[Any]) -> Column:
+    """Of a plain column."""
+    missing, fraction = (None if each is None else each[rows] for each in (column.missing, column.fraction))
+    return Column(column.kind, column.values[rows], missing, fraction)
+
+
+def joined(parts: list[Column]) -> Column:
+    """Plain columns, end to end. Those that hold no value have no say in the type."""
+    typed = [part for part in parts if not part.is_empty()] or [_missing(0)]
+    dtype = np.result_type(*{part.values.dtype for part in typed})
+    values = [np.zeros(part.n_rows, dtype) if part.is_empty() else part.values for part in parts]
+    fraction = None
+    if any(part.fraction is not None for part in typed):
+        fractions = [np.zeros(part.n_rows) if part.fraction is None else part.fraction for part in parts]
+        fraction = np.concatenate(fractions)
+    missing = np.concatenate([part.missing_values() for part in parts])
+    return Column(typed[0].kind, np.concatenate(values), missing, fraction)
+
+
+def _missing(n_rows: int) -> Column:
+    return Column(NUMBERS, np.full(n_rows, np.nan))
+
+
+def _code_type(n_levels: int) -> np.dtype[Any]:
+    return np.min_scalar_type(-n_levels - 1)

@@ -1,0 +1,207 @@
+"""The first pass over batches: the schema, what edges are chosen from, and the narrow columns of every row.
+
+Those are the targets, the weights and the codes of categories.
+"""
+
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.data import edges
+from fastensemble.data.batch_reading import (
+    Vectors,
+    in_order_of,
+    joined_vectors,
+    read_batch,
+    require_like,
+    threads_for,
+)
+from fastensemble.data.batches import Batch, Batches, count_of, naming, require_any_rows
+from fastensemble.data.column import NOTHING
+from fastensemble.data.column_survey import ColumnPart, ColumnSurvey, column_part, joined
+from fastensemble.data.device import to_host
+from fastensemble.data.large import Contents, Reading
+from fastensemble.data.schema import Schema, requested_positions, schema_of, subject_of
+from fastensemble.data.sources import open_table
+from fastensemble.data.streamed import BatchReader, Numbers, StreamedMatrix
+from fastensemble.data.table import Table
+from fastensemble.data.targets import read_weights
+from fastensemble.randomness import uniforms
+from fastensemble.threads import map_in_threads
+
+
+class BatchSurvey(NamedTuple):
+    """`absent` and `sampled` are rows of the whole table, and `draws` belong to the latter."""
+
+    name: str
+    n_rows: int
+    checksum: int
+    layout: Schema
+    requested: set[int]
+    columns: list[ColumnPart]
+    y: Vectors | None
+    weights: Vectors | None
+    absent: NDArray[np.intp]
+    sampled: NDArray[np.intp]
+    draws: NDArray[np.float32]
+
+
+@dataclass
+class Surveyor:
+    """Surveys one batch, in any process.
+
+    `absent` are the rows of weight zero, if `fit` was given the weights. The other fields are what the
+    batches so far have shown. Only batches that bring their own weights depend on that.
+    """
+
+    reading: Reading
+    absent: NDArray[np.intp] | None
+    layout: Schema | None = None
+    n_absent: int = 0
+    untallied: set[int] = field(default_factory=set)
+
+    def __call__(self, batch: Batch) -> BatchSurvey | None:
+        if (n_rows := count_of(batch.X)) == 0:
+            return None
+        reading, source = self.reading, open_table(batch.X)
+        if reading.schema is None:
+            layout = self.layout or Schema(source.n_columns, source.labels)
+            requested_positions(None, source)  # refuses duplicate names
+            source = in_order_of(layout, source)
+            requested = requested_positions(
+                reading.categorical_features, source._replace(labels=layout.labels)
+            )
+            undecided = set(range(layout.n_columns)) - requested
+        else:
+            layout = Schema(reading.schema.n_columns, reading.schema.labels)
+            source = layout.aligned(source, reading.estimator_name)
+            requested, undecided = set(reading.schema.level_counts), set(reading.schema.empty)
+        read = read_batch(batch, source, layout.labels, reading.n_threads)
+        absent, n_absent_before = self._absent_rows(batch.first_row, n_rows, read.weights)
+        present = np.delete(np.arange(n_rows), absent) if len(absent) else None
+        first_present, n_present = batch.first_row - n_absent_before, n_rows - len(absent)
+        draws = uniforms(edges.SAMPLE_KEY, n_present, first_present)
+        drawn = np.flatnonzero(_is_sampled(draws, first_present + n_present) & reading.trains)
+        sampled = drawn if present is None else present[drawn]
+
+        def part(position: int) -> ColumnPart:
+            is_categorical = None if position in undecided else position in requested
+            tallies = reading.trains and position not in self.untallied
+            return column_part(
+                read.columns[position], is_categorical, batch.first_row, present, sampled, tallies
+            )
+
+        parts = map_in_threads(part, range(layout.n_columns), threads_for(n_rows, reading.n_threads))
+        rows = batch.first_row + absent, batch.first_row + sampled, draws[drawn]
+        return BatchSurvey(
+            batch.name, n_rows, read.checksum, layout, requested, parts, read.y, read.weights, *rows
+        )
+
+    def _absent_rows(
+        self, first_row: int, n_rows: int, weights: Vectors | None
+    ) -> tuple[NDArray[np.intp], int]:
+        """Those of a batch, and how many come before it."""
+        if self.absent is not None:
+            start, stop = np.searchsorted(self.absent, [first_row, first_row + n_rows]).tolist()
+            return self.absent[start:stop] - first_row, start
+        return np.flatnonzero([] if weights is None else weights.arrays[0] == 0), self.n_absent
+
+
+class Survey:
+    """The surveys of the batches, added up in their order."""
+
+    def __init__(self, surveyor: Surveyor, first: BatchSurvey) -> None:
+        self.surveyor, self.layout = surveyor, first.layout
+        surveyor.layout = first.layout
+        self.columns = [ColumnSurvey(subject_of(first.layout.labels, at)) for at in range(len(first.columns))]
+        self.batches: list[BatchSurvey] = []
+        self.sampled, self.draws, self.n_rows = first.sampled[:0], first.draws[:0], 0
+
+    def add(self, batch: BatchSurvey) -> None:
+        self.batches.append(
+            batch._replace(columns=[], sampled=self.sampled[:0].copy(), draws=np.empty(0, "f4"))
+        )
+        first = self.batches[0]
+        if (batch.layout.n_columns, batch.layout.labels) != (self.layout.n_columns, self.layout.labels):
+            raise ValueError(
+                "The columns differ from those of the first batch. Give every batch the same ones."
+            )
+        require_like(first.y, batch.y, "y")
+        require_like(first.weights, batch.weights, "sample_weight")
+        for position, (column, part) in enumerate(zip(self.columns, batch.columns, strict=True)):
+            column.add(part)
+            if column.tally is None:
+                self.surveyor.untallied.add(position)
+        self.n_rows += batch.n_rows
+        self.surveyor.n_absent += len(batch.absent)
+        self.sampled, self.draws = np.append(self.sampled, batch.sampled), np.append(self.draws, batch.draws)
+        if len(self.draws) > 2 * edges.SAMPLE_ROWS:
+            self._thin_sample()
+
+    def contents(self, source: Batches) -> Contents:
+        self._thin_sample()
+        reading, requested = self.surveyor.reading, self.batches[0].requested
+        encodings = {
+            position: column.encoding(
+                None if reading.schema is None else reading.schema.encoding(position),
+                position in requested,
+                reading.trains,
+            )
+            for position, column in enumerate(self.columns)
+        }
+        schema = schema_of(self.layout.n_columns, self.layout.labels, encodings)
+        codes, sample, tallies = {}, {}, {}
+        for position, column in enumerate(self.columns):
+            encoding, subject = encodings[position], column.subject
+            if encoding.levels is not None:
+                codes[position] = column.final_codes(encoding)
+            elif column.levels and encoding.kind != NOTHING:
+                encoding.encode(column.levels[0], subject)  # refuses text in place of numbers
+            elif reading.trains:
+                sample[position] = encoding.encode(joined(column.sample), subject)
+                if column.tally is not None:
+                    tallies[position] = encoding.encode(column.tally.values, subject), column.tally.counts
+        starts = np.cumsum([0, *(batch.n_rows for batch in self.batches)])
+        checksums = {int(start): batch.checksum for start, batch in zip(starts, self.batches, strict=False)}
+        absent = np.concatenate([batch.absent for batch in self.batches])
+        matrix = StreamedMatrix(
+            source,
+            starts,
+            BatchReader(schema, checksums, reading.n_threads),
+            Numbers(self.sampled, sample, absent, tallies),
+        )
+        return Contents(
+            schema,
+            Table(self.n_rows, schema.n_columns, matrix, codes),
+            joined_vectors([batch.y for batch in self.batches]),
+            joined_vectors([batch.weights for batch in self.batches]),
+        )
+
+    def _thin_sample(self) -> None:
+        is_kept = _is_sampled(self.draws, self.n_rows - self.surveyor.n_absent)
+        self.sampled, self.draws = self.sampled[is_kept], self.draws[is_kept]
+        for column in self.columns:
+            column.keep_sampled(is_kept)
+
+
+def survey(source: Batches, reading: Reading) -> Contents:
+    weights, absent = to_host(reading.sample_weight), None
+    if weights is not None:
+        absent = np.flatnonzero([] if isinstance(weights, Real) else read_weights(weights, len(weights)) == 0)
+    surveyor, total = Surveyor(replace(reading, sample_weight=None), absent), None
+    for batch in source.map(surveyor):
+        if batch is not None:
+            total = total or Survey(surveyor, batch)
+            with naming(batch.name):
+                total.add(batch)
+    require_any_rows(0 if total is None else total.n_rows)
+    assert total is not None
+    return total.contents(source)
+
+
+def _is_sampled(draws: NDArray[np.float32], n_rows: int) -> NDArray[np.bool_]:
+    """As in `sample_rows`. More rows lower the bar, so a row that is dropped is never missed later."""
+    return draws < edges.SAMPLE_ROWS / max(n_rows, 1)
