@@ -1,6 +1,8 @@
 """Fast ensemble learners with scikit-learn's API."""
 
 from fastensemble.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
+from fastensemble.boosting.scoring import offset_scorer
+from fastensemble.boosting.supervision import Stage
 from fastensemble.compilation import warmup
 from fastensemble.forest.estimators import (
     ExtraTreesClassifier,
@@ -33,8 +35,10 @@ __all__ = [
     "RandomForestRegressor",
     "StackingClassifier",
     "StackingRegressor",
+    "Stage",
     "VotingClassifier",
     "VotingRegressor",
     "load",
+    "offset_scorer",
     "warmup",
 ]

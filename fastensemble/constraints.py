@@ -61,7 +61,7 @@ def interaction_sets(constraint: Any, schema: Schema) -> NDArray[np.bool_] | Non
                 f"interaction_cst={constraint!r} takes at most {most:.0f} columns, but X has {n_columns}."
             )
         groups = list(map(list, combinations(range(n_columns), size)))
-    elif _is_listing(constraint) and all(map(_is_listing, constraint)):
+    elif _is_listing(constraint) and all(_is_listing(group) and len(group) for group in constraint):
         groups = [[_position("interaction_cst", key, schema) for key in group] for group in constraint]
     else:
         raise ValueError(

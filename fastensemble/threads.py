@@ -3,8 +3,10 @@
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from itertools import repeat
 from typing import TypeVar
@@ -31,10 +33,33 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def map_in_threads(function: Callable[[T], R], items: Sequence[T], n_threads: int) -> list[R]:
-    if n_threads == 1 or len(items) <= 1:
+    """The caller is one of the threads, so short work does not wait for the others to wake."""
+    n_helpers = min(n_threads, len(items)) - 1
+    if n_helpers < 1:
         return [function(item) for item in items]
-    with ThreadPoolExecutor(n_threads, "fastensemble") as pool:
-        return list(pool.map(function, items))
+    waiting = deque(enumerate(items))
+    results: dict[int, R] = {}
+    errors: dict[int, BaseException] = {}
+
+    def work() -> None:
+        with suppress(IndexError):  # nothing is waiting
+            while not errors:
+                index, item = waiting.popleft()
+                try:
+                    results[index] = function(item)
+                except BaseException as error:
+                    errors[index] = error
+
+    with ThreadPoolExecutor(n_helpers, "fastensemble") as pool:
+        try:
+            for _ in range(n_helpers):
+                pool.submit(work)
+            work()
+        finally:
+            waiting.clear()
+    if errors:
+        raise errors[min(errors)]  # the same one in any order of work
+    return [results[index] for index in range(len(items))]
 
 
 def map_interruptibly(
@@ -58,6 +83,8 @@ def map_interruptibly(
 
 def row_ranges(n_rows: int, n_threads: int, most_rows: int, multiple: int = 256) -> list[slice]:
     """Equal ranges of at most about `most_rows`, in a number that the threads can share evenly."""
+    if n_rows == 0:
+        return []
     count = -(-n_rows // (most_rows * n_threads)) * n_threads
     size = -(-n_rows // (count * multiple)) * multiple
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]

@@ -10,8 +10,7 @@ from fastensemble.data.chunks import count_codes
 from fastensemble.data.column import NUMBERS, TIME_KINDS
 from fastensemble.data.encoding import learn_encoding
 from fastensemble.data.features import starts_of
-from fastensemble.data.targets import _read_vector as read_vector
-from fastensemble.data.targets import refuse_rows
+from fastensemble.data.targets import read_vector, refuse_rows
 from fastensemble.data.training import TrainingSet
 from fastensemble.parameters import count_of_rows
 from fastensemble.randomness import key_for, uniforms

@@ -10,8 +10,7 @@ from scipy import optimize, special
 from fastensemble.data.device import as_cupy, is_on_device, to_host
 from fastensemble.data.outputs import has_several_columns
 from fastensemble.data.sources import as_array
-from fastensemble.data.targets import _read_vector as read_vector
-from fastensemble.data.targets import numbers_of, refuse_rows
+from fastensemble.data.targets import numbers_of, read_vector, refuse_rows
 from fastensemble.data.training import TrainingSet
 from fastensemble.losses import CustomLoss, Loss
 from fastensemble_kernels.cpu import links

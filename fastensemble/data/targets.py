@@ -74,7 +74,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64] | None:
         return None
     if isinstance(sample_weight, Real):
         sample_weight = np.full(n_rows, sample_weight)
-    weights = _as_finite_numbers(_read_vector(sample_weight, "sample_weight", n_rows), "sample_weight")
+    weights = _as_finite_numbers(read_vector(sample_weight, "sample_weight", n_rows), "sample_weight")
     refuse_rows(weights < 0, weights, "sample_weight is negative")
     if not weights.any():
         raise ValueError("sample_weight is zero in every row. Give at least one row a positive weight.")
@@ -206,10 +206,10 @@ def _as_finite_numbers(column: Column, name: str) -> NDArray[np.float64]:
 def _read_target(y: Any, n_rows: int) -> Column:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    return _read_vector(y, "y", n_rows)
+    return read_vector(y, "y", n_rows)
 
 
-def _read_vector(values: Any, name: str, n_rows: int) -> Column:
+def read_vector(values: Any, name: str, n_rows: int) -> Column:
     if sparse.issparse(values):
         raise TypeError(f"{name} is sparse, but must be dense. Pass {name}.toarray().ravel().")
     column = read_series(values, name)

@@ -244,6 +244,8 @@ def test_a_parameter_that_would_have_no_effect_is_an_error(model, name):
 def test_every_parameter_refuses_nonsense_by_name(model, value):
     X, y = numbers(model)
     for name in model.get_params(deep=False):
+        if (name, value) == ("checkpoint", "nonsense"):  # a good name for a file
+            continue
         with pytest.raises((ValueError, TypeError), match=name):
             clone(model).set_params(**{name: value}).fit(X, y)
 
