@@ -120,7 +120,9 @@ class StreamedMatrix(LargeMatrix):
         """All the numeric features at once, which may save a pass later."""
         chosen = np.flatnonzero(~features.is_categorical)
         bins = allocate_bins((len(chosen), self.n_rows), self.directory)
-        for first_row, part in self._pass(partial(_bins_in, Binner(features, chosen), self.reader.n_threads)):
+        for first_row, part in self._pass(
+            partial(binned_rows, Binner(features, chosen), self.reader.n_threads)
+        ):
             bins[:, first_row : first_row + part.shape[1]] = part
         self.bins |= zip(features.bin_keys(chosen), bins, strict=True)
 
@@ -177,7 +179,8 @@ def _tallies_in(
     return {at: Tally.of(Column(NUMBERS, table.column(at, rows))) for at in positions}
 
 
-def _bins_in(binner: Binner, n_threads: int, table: Table, first_row: int) -> NDArray[np.uint8]:
+def binned_rows(binner: Binner, n_threads: int, table: Table, first_row: int = 0) -> NDArray[np.uint8]:
+    """(features, rows) of one batch."""
     bins = np.empty((len(binner.chosen), table.n_rows), np.uint8)
     n_threads = threads_for(table.n_rows, n_threads)
     ranges = row_ranges(table.n_rows, n_threads, TASK_ROWS)
