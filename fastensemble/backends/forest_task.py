@@ -13,13 +13,19 @@ from fastensemble.data.features import Features
 
 @dataclass(frozen=True)
 class Loads:
-    """Each row's load (see `fastensemble_kernels.cpu.forest.state`), and the units of loads."""
+    """Each row's load (see `fastensemble_kernels.cpu.forest.state`), and the units of loads.
+
+    Several `outputs` are (rows, outputs), less their `output_centres` and in their `output_units`.
+    """
 
     by_row: NDArray[np.float64]
     weight_unit: float
     value_unit: float
     value_centre: float
     gain_unit: float
+    outputs: NDArray[np.float32] | None = None
+    output_centres: NDArray[np.float64] | None = None
+    output_units: NDArray[np.float64] | None = None
 
     def __call__(self, draws: NDArray[np.int32]) -> "Loads":
         """Loads that all the trees share serve as `ForestTask.loads_for`, and reach a device only once."""
@@ -42,6 +48,7 @@ class TreeOrder:
 class ForestTask:
     """`target` holds class numbers if `n_classes` is not 0. `loads_for` maps a tree's draws to its loads.
 
+    Several outputs are the columns of `target`: numbers, or 0 and 1 if the criterion is one for classes.
     `random_thresholds` are the features of the bins, if thresholds are to be drawn over their values.
     """
 
@@ -52,3 +59,12 @@ class ForestTask:
     limits: TreeLimits
     random_thresholds: Features | None = None
     min_leaf_weight_share: float = 0.0
+
+    @property
+    def n_outputs(self) -> int:
+        return self.target.shape[1] if self.target.ndim == 2 else 1
+
+    @property
+    def width(self) -> int:
+        """Of a leaf's values."""
+        return max(self.n_classes, self.n_outputs)

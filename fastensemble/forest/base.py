@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -9,14 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
+from fastensemble.backends.dask import fit_on_cluster, is_collection
 from fastensemble.backends.forest_task import TreeOrder
 from fastensemble.base import SHARED_PARAMETERS, Fitted
+from fastensemble.checkpoints import CHECKPOINT_PARAMETERS, Checkpoint, Checkpointed
 from fastensemble.data.training import TrainingSet
 from fastensemble.forest.grove import Grove, tree_order
 from fastensemble.forest.members import one_tree, outputs_by_tree
 from fastensemble.forest.out_of_bag import digest_of, score_trees_out_of_bag
+from fastensemble.forest.resuming import save_trees, saved_trees
 from fastensemble.forest.rules import TreeRules
 from fastensemble.model.ensemble import TreeEnsemble
+from fastensemble.model.trees import Trees
 from fastensemble.parameters import (
     BOOLEAN,
     CALLABLE,
@@ -43,6 +48,7 @@ def forest_parameters(bootstrap: bool) -> str:
     oob_score : bool or function, default=False
         Score each training row with the trees that did not draw it. A function `metric(y, predicted)` takes
         the place of accuracy or R^2.
+{CHECKPOINT_PARAMETERS}
 {SHARED_PARAMETERS}
 
     Attributes
@@ -56,7 +62,7 @@ def forest_parameters(bootstrap: bool) -> str:
 
 
 @dataclass(repr=False, eq=False)
-class Forest(TreeRules):
+class Forest(Checkpointed, TreeRules):
     n_estimators: int = parameter(100, integer(1), positional=True)
     bootstrap: bool = parameter(True, BOOLEAN)
     max_samples: float | None = parameter(None, integer(1) | FRACTION | NONE)
@@ -64,7 +70,10 @@ class Forest(TreeRules):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to an array, a sparse matrix or a frame. Weights are relative; a row of weight 0 is absent."""
-        data, earlier = self._read_rows(X, y, sample_weight), self._earlier_model()
+        if is_collection(X):
+            return fit_on_cluster(locals())
+        data, checkpoint = self._open_checkpoint(self._read_rows(X, y, sample_weight))
+        earlier = self._earlier_model()
         bag_sizes = self._bag_sizes_for(data, earlier)
         orders, grove, rows_digest = (
             _orders(data.seed, bag_sizes),
@@ -79,10 +88,9 @@ class Forest(TreeRules):
                 raise ValueError(
                     "oob_score needs every warm start to get the same rows. Set oob_score=False."
                 )
-        model = self._grown(grove, orders, earlier)
+        model = self._grown(grove, orders, earlier, checkpoint)
         fitted: Fitted = {
             "model_": model,
-            "n_outputs_": 1,
             "_bag_sizes": bag_sizes,
             "_rows_digest": rows_digest,
         }
@@ -90,6 +98,8 @@ class Forest(TreeRules):
         if self.oob_score:
             fitted |= score_trees_out_of_bag(model, data, grove.view, orders, self.oob_score, grove.n_threads)
         self._adopt(data, fitted)
+        if checkpoint is not None:
+            checkpoint.remove()
         return self
 
     @property
@@ -104,8 +114,10 @@ class Forest(TreeRules):
         if self._balances_each_tree():
             shared["class_weight"] = "balanced"
         tree = kind(splitter="random" if self._draws_thresholds() else "best", **shared)
-        classes = getattr(self, "classes_", None)
-        return TreeViews(np.arange(len(model.trees)), lambda at: tree._holding(one_tree(model, at), classes))
+        classes, outputs = getattr(self, "classes_", None), self._outputs
+        return TreeViews(
+            np.arange(len(model.trees)), lambda at: tree._holding(one_tree(model, at), classes, outputs)
+        )
 
     def _kept_rows(self, grove: Grove, model: TreeEnsemble, orders: list[TreeOrder]) -> Fitted:
         """The attributes that hold what the user asked to keep of the training rows."""
@@ -123,15 +135,28 @@ class Forest(TreeRules):
     def _bags(self) -> list[TreeOrder]:
         return _orders(self._seed, self._bag_sizes)
 
-    def _grown(self, grove: Grove, orders: list[TreeOrder], earlier: TreeEnsemble | None) -> TreeEnsemble:
+    def _grown(
+        self,
+        grove: Grove,
+        orders: list[TreeOrder],
+        earlier: TreeEnsemble | None,
+        checkpoint: Checkpoint | None,
+    ) -> TreeEnsemble:
         new_orders = orders[0 if earlier is None else len(earlier.trees) :]
         if earlier is not None and not new_orders:
             warnings.warn(
                 "warm_start added no trees, because n_estimators has not been raised.", stacklevel=3
             )
             return earlier
-        with self._progress(len(new_orders), "tree") as bar:
-            trees = grove.grow(new_orders, grove.data.examples.weights, bar.update)
+        grown = [] if checkpoint is None else saved_trees(checkpoint, grove, len(new_orders))
+        growing = grove.growing(new_orders[len(grown) :], grove.data.examples.weights)
+        with self._progress(len(new_orders) - len(grown), "tree") as bar, closing(growing):
+            for tree in growing:
+                grown.append(tree)
+                bar.update()
+                if checkpoint is not None and checkpoint.is_due:
+                    save_trees(checkpoint, grown)
+        trees = Trees.joined(grown, grove.n_threads)
         return (
             grove.model(trees)
             if earlier is None

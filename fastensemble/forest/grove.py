@@ -1,8 +1,9 @@
 """A training table that is binned once, and then grows any number of deep trees."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,10 @@ from numpy.typing import NDArray
 from fastensemble.backends import backend_for
 from fastensemble.backends.draws import draws_of
 from fastensemble.backends.forest_task import ForestTask, Loads, TreeOrder
-from fastensemble.data.targets import class_factors
 from fastensemble.data.training import TrainingSet
 from fastensemble.data.weights import relative_weights
-from fastensemble.forest.loads import loads_of
+from fastensemble.forest.loads import balanced_loads, loads_of
+from fastensemble.forest.monotone import monotonic
 from fastensemble.forest.pruning import gainful_splits, pruned, split_prices, with_leaf_values
 from fastensemble.forest.rules import TreeRules
 from fastensemble.model.ensemble import TreeEnsemble
@@ -22,7 +23,7 @@ from fastensemble.model.predictor import Predictor
 from fastensemble.model.trees import Trees
 from fastensemble.parameters import resolved
 from fastensemble.randomness import key_for
-from fastensemble.threads import thread_count
+from fastensemble.threads import map_in_threads, thread_count
 
 Weights = NDArray[np.float64] | None
 LoadsFor = Callable[[NDArray[np.int32]], Loads]
@@ -35,7 +36,10 @@ def tree_order(seed: int, tree: int, n_draws: int = 0, **options: Any) -> TreeOr
 class Grove:
     def __init__(self, rules: TreeRules, data: TrainingSet, in_sample: bool = False) -> None:
         self.rules, self.data, self.criterion = rules, data, rules._criterion()
-        self.backend, self.n_threads = backend_for(rules.device), thread_count(rules.n_jobs)
+        self.backend, self.n_threads = (
+            backend_for(rules.device, data.examples.table),
+            thread_count(rules.n_jobs),
+        )
         self.features, self.view = data.learn_features(rules.max_bins, self.n_threads, in_sample=in_sample)
         self.limits = rules._tree_limits(
             data, rules.max_leaf_nodes, rules.min_samples_leaf, resolved(rules, "max_features")
@@ -49,6 +53,20 @@ class Grove:
         self, orders: Sequence[TreeOrder], weights: Weights, on_tree: Callable[[], Any] = lambda: None
     ) -> Trees:
         """`weights` are positive, and include the class weights that are the same for every tree."""
+        grown = []
+        with closing(self.growing(orders, weights)) as trees:
+            for tree in trees:
+                grown.append(tree)
+                on_tree()
+        return Trees.joined(grown, self.n_threads)
+
+    def growing(
+        self, orders: Sequence[TreeOrder], weights: Weights, is_reshaped: bool = True
+    ) -> Generator[Trees, None, None]:
+        """The trees, one at a time. Closing the iterator stops the work.
+
+        Under monotonic constraints, leaves hold their own rows' values only if `is_reshaped` is False.
+        """
         task = ForestTask(
             self.criterion,
             self.data.examples.target,
@@ -58,12 +76,16 @@ class Grove:
             self.view.features if self.rules._draws_thresholds() else None,
             self.rules.min_weight_fraction_leaf,
         )
-        grown, prunes = [], self.rules.ccp_alpha or self.rules.min_impurity_decrease
         with closing(self.backend.grow_forest(self.bins, task, orders, self.n_threads)) as growing:
-            for order, tree in zip(orders, growing, strict=True):
-                grown.append(self._prune(tree, order, task) if prunes else tree)
-                on_tree()
-        return Trees.joined(grown, self.n_threads)
+            trees: Iterator[Trees] = growing
+            if self.rules.ccp_alpha or self.rules.min_impurity_decrease:
+                trees = (self._prune(tree, order, task) for tree, order in zip(growing, orders, strict=True))
+            if self.limits.monotone is None or not is_reshaped:
+                yield from trees
+                return
+            reshape = partial(monotonic, direction=self.limits.monotone[self.features.column])
+            while batch := list(islice(trees, self.n_threads)):
+                yield from map_in_threads(reshape, batch, self.n_threads)
 
     def leaves(self, tree: Trees) -> NDArray[np.int32]:
         """The node of one tree that each training row ends in."""
@@ -77,13 +99,7 @@ class Grove:
         target, n_classes = self.data.examples.target, self.data.n_classes
         if not self.rules._balances_each_tree():
             return loads_of(target, relative_weights(weights), n_classes, self.criterion)
-        scale: Any = 1.0 if weights is None else weights
-
-        def balanced_loads(draws: NDArray[np.int32]) -> Loads:
-            factors = class_factors("balanced", np.arange(n_classes), target, draws * scale)
-            return loads_of(target, relative_weights(factors[target] * scale), n_classes, self.criterion)
-
-        return balanced_loads
+        return partial(balanced_loads, target, weights, n_classes, self.criterion)
 
     def _prune(self, tree: Trees, order: TreeOrder, task: ForestTask) -> Trees:
         if self.rules.min_impurity_decrease:

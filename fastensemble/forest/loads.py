@@ -6,9 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.backends.forest_task import Loads
-from fastensemble.data.weights import power_of_two_near
+from fastensemble.data.targets import class_factors
+from fastensemble.data.weights import power_of_two_near, relative_weights
+from fastensemble_kernels.structs import allocate
 
 TOTAL_BITS = 47  # leaves float64 the room for every row to be drawn 64 times
+PIECE_ROWS = 4096
+TINY = np.finfo(float).tiny
+CLASS_CRITERIA = ("gini", "entropy")
+WILD_SHARE, WILD_DISTANCES = 0.01, 32  # the farthest targets count as at most this much farther than the rest
+LEAST_SCALE = 2.0**-12  # of an output's mean distance; one wild output must leave the others their digits
 
 
 def loads_of(
@@ -16,16 +23,18 @@ def loads_of(
 ) -> Loads:
     by_row = np.ones((len(target), 2))
     weight_unit = value_unit = 1.0
-    centre = 0.0
+    centre, outputs = 0.0, dict[str, Any]()
     if weights is not None:
         weight_unit = power_of_two_near(weights.sum()) / 2.0**TOTAL_BITS
         by_row[:, 0] = np.maximum(np.rint(weights / weight_unit), 1)
     if n_classes:
         by_row[:, 1] = target if n_classes > 2 else target * by_row[:, 0]
+    elif target.ndim == 2:
+        value_unit, outputs = _output_table(target, by_row[:, 0], criterion)
     else:
         centre = 0.0 if criterion == "poisson" else float(np.median(target))
         weighted = (target - centre) * by_row[:, 0]
-        value_unit = max(power_of_two_near(np.abs(weighted).sum()) / 2.0**TOTAL_BITS, np.finfo(float).tiny)
+        value_unit = _unit_for(np.abs(weighted).sum())
         by_row[:, 1] = np.rint(weighted / value_unit)
     # What turns a kernel's gain into the fall in weighted impurity, as scikit-learn measures it.
     per_gain = {
@@ -34,5 +43,61 @@ def loads_of(
         "poisson": value_unit,
         "gini": 1.0 if n_classes > 2 else 2.0,
         "entropy": 1 / np.log(2),
-    }[criterion]
-    return Loads(by_row, weight_unit, value_unit, centre, weight_unit * per_gain)
+    }[criterion] / (target.size // len(target))
+    return Loads(by_row, weight_unit, value_unit, centre, weight_unit * per_gain, **outputs)
+
+
+def balanced_loads(
+    target: NDArray[Any],
+    weights: NDArray[np.float64] | None,
+    n_classes: int,
+    criterion: str,
+    draws: NDArray[np.int32],
+) -> Loads:
+    """The loads that give each class the same weight among one tree's `draws`."""
+    scale: Any = 1.0 if weights is None else weights
+    factors = class_factors("balanced", np.arange(n_classes), target, draws * scale)
+    return loads_of(target, relative_weights(factors[target] * scale), n_classes, criterion)
+
+
+def _unit_for(total: float) -> float:
+    return max(power_of_two_near(total) / 2.0**TOTAL_BITS, TINY)
+
+
+def _output_table(
+    target: NDArray[np.float64], weights: NDArray[np.float64], criterion: str
+) -> tuple[float, dict[str, Any]]:
+    """Numbers are brought to one scale, so that every output has a say. Returns its unit, too."""
+    table, n_outputs = allocate(target.shape, np.float32), target.shape[1]
+    if criterion in CLASS_CRITERIA:
+        table[:], unit, centres, units = target, 1.0, np.zeros(n_outputs), np.ones(n_outputs)
+    else:
+        measures = [_measure(np.ascontiguousarray(each), weights, criterion) for each in target.T]
+        centres, scales, distances = np.array(measures).T.copy()
+        unit = _unit_for((distances / scales).max() * weights.sum())
+        units = np.maximum(scales * unit, TINY)
+        for first in range(0, len(target), PIECE_ROWS):
+            table[first : first + PIECE_ROWS] = (target[first : first + PIECE_ROWS] - centres) / units
+    return unit, {"outputs": table, "output_centres": centres, "output_units": units}
+
+
+def _measure(
+    values: NDArray[np.float64], weights: NDArray[np.float64], criterion: str
+) -> tuple[float, float, float]:
+    """The values' centre, a scale that gives them an impurity near 1, and their mean distance from it."""
+    centre = 0.0 if criterion == "poisson" else float(np.median(values))
+    offsets = values - centre
+    distances = np.abs(offsets)
+    peak, reach = distances.max(), WILD_DISTANCES * np.quantile(distances, 1 - WILD_SHARE, method="lower")
+    if peak == 0:
+        return centre, 1.0, 0.0
+    limit = min(reach, peak) or peak
+    tamed = np.clip(offsets, -limit, limit) / limit
+    if criterion == "absolute_error":
+        scale = np.average(np.abs(tamed), weights=weights)
+    else:
+        mean = np.average(tamed, weights=weights)
+        variance = np.average((tamed - mean) ** 2, weights=weights)
+        scale = variance / mean if criterion == "poisson" else np.sqrt(variance)
+    distance = np.average(distances, weights=weights)
+    return centre, max(scale * limit, LEAST_SCALE * distance, TINY), distance

@@ -12,6 +12,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from fastensemble.backends.draws import draws_of
 from fastensemble.backends.forest_task import TreeOrder
 from fastensemble.base import Fitted
+from fastensemble.classifier import likeliest
 from fastensemble.data.features import TrainingView
 from fastensemble.data.training import Examples, TrainingSet
 from fastensemble.model.ensemble import TreeEnsemble
@@ -73,7 +74,7 @@ def score_trees_out_of_bag(
     return out_of_bag_attributes(
         out_of_bag_predictions(model, view, orders, n_threads),
         data.given,
-        data.classes,
+        data.classes if data.outputs is None else data.label_pairs,
         lambda rows: model.predictor.predict(data.given.table.take(rows), IDENTITY, n_threads),
         oob_score,
     )
@@ -82,7 +83,7 @@ def score_trees_out_of_bag(
 def out_of_bag_attributes(
     predictions: NDArray[np.float64],
     given: Examples,
-    classes: NDArray[Any] | None,
+    classes: NDArray[Any] | list[NDArray[Any]] | None,
     predict_rows: Callable[[NDArray[np.intp]], NDArray[np.float64]],
     oob_score: Any,
 ) -> Fitted:
@@ -102,8 +103,14 @@ def out_of_bag_attributes(
         is_scored &= given.user_weights > 0
     scored = given.take(np.flatnonzero(is_scored))
     if classes is None:
-        fitted: Fitted = {"oob_prediction_": by_row[:, 0]}
-        metric, truth, predicted = r2_score, scored.target, by_row[is_scored, 0]
+        by_row = by_row.reshape(given.target.shape)
+        fitted: Fitted = {"oob_prediction_": by_row}
+        metric, truth, predicted = r2_score, scored.target, by_row[is_scored]
+    elif isinstance(classes, list):
+        fitted = {"oob_decision_function_": np.stack([1 - by_row, by_row], axis=1)}
+        metric, truth, predicted = accuracy_score, scored.target, by_row[is_scored].round()
+        if callable(oob_score):
+            truth, predicted = likeliest(classes, truth), likeliest(classes, predicted)
     else:
         fitted = {"oob_decision_function_": by_row}
         metric, truth = accuracy_score, classes[scored.target]

@@ -76,10 +76,12 @@ def with_leaf_values(
         values, child = np.vstack([np.eye(width), sums / totals[:, None]]), tree.child.copy()
         child[tree.feature == LEAF] += width
         return replace(tree, values=values, child=child, n_shared=width)
+    outputs = target.reshape(len(target), width).T
     if task.criterion == "absolute_error":
-        return replace(tree, values=_medians(groups, target, weights, totals)[:, None])
-    means = np.bincount(groups, weights / totals[groups] * target, n_leaves).astype(np.float64)
-    return replace(tree, values=means[:, None])
+        columns = [_medians(groups, each, weights, totals) for each in outputs]
+    else:  # dividing last keeps a share of a label within [0, 1]
+        columns = [np.bincount(groups, weights * each, n_leaves) / totals for each in outputs]
+    return replace(tree, values=np.column_stack(columns))
 
 
 def _medians(

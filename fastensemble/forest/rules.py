@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
+from fastensemble.backends.dask import ScoresCollections, partitionwise
 from fastensemble.base import TreeEstimator
 from fastensemble.classifier import TreeClassifier
 from fastensemble.data.training import TrainingSet
@@ -20,6 +21,7 @@ from fastensemble.parameters import (
     number,
     one_of,
     parameter,
+    refuse_unused,
     resolved,
 )
 
@@ -56,6 +58,8 @@ class TreeRules(TreeEstimator):
     min_impurity_decrease: float = parameter(0.0, number(0))
     ccp_alpha: float = parameter(0.0, number(0))
 
+    _takes_several_outputs = True
+
     def _read_rows(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
         return self._read_training_set(X, y, sample_weight)
 
@@ -82,16 +86,23 @@ class ClassRules(TreeClassifier, TreeRules):
 
     def _read_rows(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
         fixed_class_weight = None if self._balances_each_tree() else self.class_weight
-        return self._read_training_set(X, y, sample_weight, fixed_class_weight)
+        data = self._read_training_set(X, y, sample_weight, fixed_class_weight)
+        if data.n_outputs > 1:
+            refuse_unused(self, "class_weight", "y has several columns of labels")
+        return data
 
 
 @dataclass(repr=False, eq=False)
-class NumberRules(RegressorMixin, TreeRules):
+class NumberRules(ScoresCollections, RegressorMixin, TreeRules):
     criterion: str = parameter("squared_error", one_of("squared_error", "absolute_error", "poisson"))
 
+    @partitionwise
     def predict(self, X: Any) -> NDArray[np.float64]:
-        """The predicted target of each row."""
-        return self._predict(X, self._link).ravel()
+        """The predicted target of each row, or with several outputs (rows, outputs)."""
+        return self._as_targets(self._predict(X, self._link))
+
+    def _as_targets(self, outputs: NDArray[np.float64]) -> NDArray[np.float64]:
+        return outputs.ravel() if self._outputs is None else outputs
 
     def _read_rows(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
         data = super()._read_rows(X, y, sample_weight)

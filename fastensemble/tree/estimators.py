@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import kl_div
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.utils import Bunch
 
+from fastensemble.backends.dask import fit_on_cluster, is_collection, partitionwise
 from fastensemble.data.categories import FEW_LEVELS
+from fastensemble.data.outputs import Outputs
 from fastensemble.forest.grove import Grove, tree_order
 from fastensemble.forest.pruning import parents_of, split_prices
 from fastensemble.forest.rules import (
@@ -29,7 +31,7 @@ _PARAMETERS = f"""\
     splitter : "best" or "random", default="best"
         Try every threshold of a column, or one that is drawn over the node's range of values.
 {rule_parameters("None")}
-    max_depth, min_samples_split, max_bins, categorical_features, n_jobs, random_state, device
+    max_depth, min_samples_split, max_bins, categorical_features, monotonic_cst, n_jobs, random_state, device
         As in the forests. `max_depth=1` gives a stump. Rows that share their bin in every column cannot be
         told apart, so raise `max_bins` if a tree on one or two columns must fit every row.
 
@@ -59,8 +61,11 @@ class DecisionTree(TreeRules):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to an array, a sparse matrix or a frame. Weights are relative; a row of weight 0 is absent."""
-        grove, model = self._grow(X, y, sample_weight)
-        self._adopt(grove.data, {"model_": model, "n_outputs_": 1})
+        if is_collection(X):
+            return fit_on_cluster(locals())
+        grove = self._grove(X, y, sample_weight)
+        tree = grove.grow([tree_order(grove.data.seed, 0)], grove.data.examples.weights)
+        self._adopt(grove.data, {"model_": grove.model(tree)})
         return self
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
@@ -69,11 +74,23 @@ class DecisionTree(TreeRules):
         Returns `ccp_alphas`, the lowest `ccp_alpha` that gives each, with their `impurities` and `n_leaves`.
         Set `random_state`, so that a later `fit` breaks ties in the same way.
         """
-        grove, model = clone(self).set_params(ccp_alpha=0.0)._grow(X, y, sample_weight)
-        tree, examples = model.trees, grove.data.examples
-        outputs = tree.values[tree.child[grove.leaves(tree)], examples.target if tree.n_shared else 0]
-        weights = grove.loads_for(examples.weights)(np.ones(len(examples), np.int32)).by_row[:, 0]
-        unpruned = np.average(_IMPURITY[grove.criterion](examples.target, outputs), weights=weights)
+        grove = clone(self).set_params(ccp_alpha=0.0)._grove(X, y, sample_weight)
+        examples = grove.data.examples
+        [tree] = grove.growing([tree_order(grove.data.seed, 0)], examples.weights, is_reshaped=False)
+        loads = grove.loads_for(examples.weights)(np.ones(len(examples), np.int32))
+        target, values = (
+            examples.target.reshape(len(examples), -1),
+            tree.values[tree.child[grove.leaves(tree)]],
+        )
+        if tree.n_shared:
+            values = np.take_along_axis(values, target, axis=1)
+        elif is_classifier(self):
+            values = np.where(target, values, 1 - values)
+        elif loads.output_units is not None:
+            scales = loads.output_units / loads.value_unit
+            target, values = target / scales, values / scales
+        impurities = _IMPURITY[grove.criterion](target, values).mean(axis=1)
+        unpruned = np.average(impurities, weights=loads.by_row[:, 0])
         alphas, step = np.unique(split_prices(tree), return_inverse=True)
         n_pruned = np.cumsum(np.bincount(step, tree.feature != LEAF)).astype(np.int64)
         return Bunch(
@@ -82,6 +99,7 @@ class DecisionTree(TreeRules):
             n_leaves=len(tree.feature) // 2 + 1 - np.where(alphas > 0, n_pruned, 0),
         )
 
+    @partitionwise
     def apply(self, X: Any) -> NDArray[np.int32]:
         """The number of the leaf that each row reaches."""
         return super().apply(X)[:, 0]
@@ -109,23 +127,23 @@ class DecisionTree(TreeRules):
     def _draws_thresholds(self) -> bool:
         return self.splitter == "random"
 
-    def _grow(self, X: Any, y: Any, sample_weight: Any) -> tuple[Grove, TreeEnsemble]:
+    def _grove(self, X: Any, y: Any, sample_weight: Any) -> Grove:
         data = self._read_rows(X, y, sample_weight)
         # Ranking many levels by their own rows' targets would make a column of ids look perfect.
         codes = map(data.examples.table.column, data.schema.level_counts)
-        grove = Grove(
+        return Grove(
             self, data, in_sample=all(len(np.unique(each[each > 0])) <= FEW_LEVELS for each in codes)
         )
-        return grove, grove.model(grove.grow([tree_order(data.seed, 0)], data.examples.weights))
 
-    def _holding(self, model: TreeEnsemble, classes: NDArray[Any] | None) -> Self:
+    def _holding(self, model: TreeEnsemble, classes: Any, outputs: Outputs | None = None) -> Self:
         """A copy that stands for one of an ensemble's trees."""
         tree = clone(self)
-        vars(tree).update(model_=model, n_outputs_=1, n_features_in_=model.schema.n_columns, _seed=0)
+        vars(tree).update(model_=model, n_features_in_=model.schema.n_columns, _seed=0)
+        vars(tree).update(n_outputs_=1 if outputs is None else outputs.count, _outputs=outputs)
         if model.schema.names is not None:
             tree.feature_names_in_ = np.array(model.schema.names, dtype=object)
         if classes is not None:
-            tree.classes_, tree.n_classes_ = classes, len(classes)
+            tree.classes_, tree.n_classes_ = classes, len(classes) if outputs is None else [2] * outputs.count
         return tree
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,10 @@ class Outline:
         check_argument("max_levels", max_levels, integer(1) | NONE)
         self.model, self.max_depth, self.max_levels = estimator._model(), max_depth, max_levels
         self.names = list(map(plain, column_names(self.model.schema, feature_names)))
-        classes = getattr(estimator, "classes_", ())
+        self.outputs, classes = estimator._outputs, getattr(estimator, "classes_", ())
+        if self.outputs is not None and class_names is not None:
+            raise ValueError("class_names needs a tree with one output. Name the columns of y instead.")
+        classes = classes if self.outputs is None else ()
         self.classes = list(map(plain, classes if class_names is None else class_names))
         if len(self.classes) != len(classes):
             raise ValueError(
@@ -91,16 +95,28 @@ class Outline:
                 number, parent, depth, side, share, values[number], n_leaves[number], conditions, missing_side
             )
 
-    def answer(self, node: Node) -> str:
-        if not self.classes:
-            return f"{node.value[0]:.{self._value_digits()}g}"
-        return f"{self.classes[node.value.argmax()]} (p = {node.value.max():.2f})"
+    def answers(self, node: Node) -> list[str]:
+        """One for each output."""
+        if self.classes:
+            return [_likeliest(self.classes, node.value)]
+        if self.outputs is None or self.outputs.label_pairs is None:
+            words = [f"{value:.{digits}g}" for value, digits in zip(node.value, self._digits, strict=True)]
+        else:
+            pairs = zip(self.outputs.label_pairs, node.value, strict=True)
+            words = [_likeliest(pair, np.array([1 - second, second])) for pair, second in pairs]
+        if self.outputs is None:
+            return words
+        names = self.outputs.labels or [f"y{output}" for output in range(len(words))]
+        return [f"{plain(name)} = {word}" for name, word in zip(names, words, strict=True)]
 
-    def _value_digits(self) -> int:
-        """Enough to tell the leaves apart, even when they share a large offset."""
+    @cached_property
+    def _digits(self) -> list[int]:
+        """By output: enough to tell the leaves apart, even when they share a large offset."""
         values = self.model.trees.values
-        spread = np.ptp(values)
-        return 4 + (int(np.log10(max(np.abs(values).max() / spread, 1))) if spread else 2)
+        return [
+            4 + (int(np.log10(max(peak / spread, 1))) if spread else 2)
+            for peak, spread in zip(np.abs(values).max(axis=0), np.ptp(values, axis=0), strict=True)
+        ]
 
     def _subtrees(self) -> tuple[NDArray[np.float64], list[int]]:
         """By node: the weighted mean of the leaves below it, and their number."""
@@ -162,6 +178,10 @@ class Outline:
         return (
             moment.removesuffix("T00:00:00").replace("T", " ") if kind == DATETIMES else moment.split("T")[1]
         )
+
+
+def _likeliest(classes: Any, probabilities: NDArray[np.float64]) -> str:
+    return f"{plain(classes[probabilities.argmax()])} (p = {probabilities.max():.2f})"
 
 
 def _shortest(value: float, tolerance: float) -> str:

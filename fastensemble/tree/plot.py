@@ -9,7 +9,7 @@ import numpy as np
 from fastensemble.drawing import PLAIN_TEXT, pyplot
 from fastensemble.tree.outline import Node, Outline
 
-LINE_LETTERS = 20
+LINE_LETTERS, MOST_OUTPUTS = 20, 4
 FONT_SIZE = 9
 LEAF_INCHES, LINE_INCHES, BRANCH_INCHES, MOST_INCHES = 1.6, 0.16, 0.6, 40
 
@@ -26,7 +26,7 @@ def plot_tree(
     """Draw the first `max_depth` splits of each branch, and return the axes.
 
     A box shows its question, its prediction and its share of the training weight. Its colour is that of the
-    likeliest class, or darker for a higher value. A new figure is sized to fit.
+    likeliest class, or darker for a higher value of the first output. A new figure is sized to fit.
     """
     outline = Outline(decision_tree, feature_names, class_names, max_depth, max_levels)
     nodes = {node.number: node for node in outline}
@@ -80,7 +80,10 @@ def _positions(nodes: dict[int, Node]) -> dict[int, float]:
 def _label(outline: Outline, node: Node) -> str:
     question = [f"{node.conditions[0]}?"] if node.conditions else []
     hidden = [f"({node.n_leaves} leaves below)"] if node.n_leaves > 1 and not node.conditions else []
-    lines = [*question, outline.answer(node), f"{node.share:.1%} of the weight", *hidden]
+    answers = outline.answers(node)
+    if len(answers) > MOST_OUTPUTS + 1:
+        answers[MOST_OUTPUTS:] = [f"({len(answers) - MOST_OUTPUTS} more outputs)"]
+    lines = [*question, *answers, f"{node.share:.1%} of the weight", *hidden]
     return "\n".join(textwrap.fill(line, LINE_LETTERS) for line in lines)
 
 
@@ -89,5 +92,6 @@ def _colours(nodes: dict[int, Node], has_classes: bool) -> dict[int, Any]:
     if has_classes:
         hues, strengths = values.argmax(axis=1) % palette.N, values.max(axis=1) ** 3
     else:
-        hues, strengths = np.zeros(len(values), int), (values[:, 0] - values.min()) / (np.ptp(values) or 1)
+        first = values[:, 0]
+        hues, strengths = np.zeros(len(values), int), (first - first.min()) / (np.ptp(first) or 1)
     return dict(zip(nodes, 1 - 0.6 * strengths[:, None] * (1 - palette(hues)[:, :3]), strict=True))

@@ -28,7 +28,7 @@ def export_text(
             words.append(f"{'|   ' * parent.depth}|-- {parent.conditions[node.side]}{missing}")
         if node.conditions is None:
             hidden = f", {node.n_leaves} leaves not shown" if node.n_leaves > 1 else ""
-            words.append(f"{outline.answer(node)}, {node.share:.1%} of the weight{hidden}")
+            words.append(f"{', '.join(outline.answers(node))}, {node.share:.1%} of the weight{hidden}")
         if words:
             lines.append(": ".join(words) + "\n")
     return "".join(lines)

@@ -72,6 +72,44 @@ def test_other_estimators_of_deep_trees(scale, estimator):
     fit_both(estimator, X, classes_of(signal, 3))
 
 
+def several_outputs(criterion, X, signal, n_outputs):
+    Y = np.column_stack([signal * np.cos(k) + np.nan_to_num(X[:, k % 4]) / 2 for k in range(n_outputs)])
+    if criterion in ("gini", "entropy"):
+        return Y > 0.3
+    return np.floor(np.exp(Y + 1)) if criterion == "poisson" else Y * 10.0 ** np.arange(n_outputs)
+
+
+@pytest.mark.parametrize(
+    ("kind", "criterion", "n_outputs", "options"),
+    [
+        (RandomForestRegressor, "squared_error", 19, {}),
+        (RandomForestRegressor, "poisson", 3, {"monotonic_cst": {2: 1}}),
+        (RandomForestClassifier, "gini", 9, {"max_leaf_nodes": 9}),
+        (RandomForestClassifier, "entropy", 2, {"min_samples_leaf": 3, "monotonic_cst": {0: -1, 2: 1}}),
+        (ExtraTreesRegressor, "squared_error", 3, {"max_leaf_nodes": 30, "monotonic_cst": {2: 1}}),
+    ],
+)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_several_outputs(scale, kind, criterion, n_outputs, options, weighted):
+    X, signal = make_table(200 * scale)
+    weights = np.random.default_rng(1).random(len(X)).round(1) if weighted else None
+    fit_both(
+        kind(2, criterion=criterion, **options), X, several_outputs(criterion, X, signal, n_outputs), weights
+    )
+
+
+def test_several_outputs_in_large_nodes(scale):
+    X, signal = make_table(1500 * scale)
+    fit_both(RandomForestRegressor(2, max_depth=2), X, several_outputs("squared_error", X, signal, 3))
+
+
+@pytest.mark.parametrize("kind", [RandomForestRegressor, RandomForestClassifier, ExtraTreesRegressor])
+def test_monotonic_constraints(scale, kind):
+    X, signal = make_table(300 * scale)
+    y = signal > 0 if kind is RandomForestClassifier else signal
+    fit_both(kind(2, monotonic_cst=[1, 0, -1, 1, 0]), X, y)
+
+
 def test_large_nodes(scale):
     X, signal = make_table(17_000 * scale)
     fit_both(RandomForestRegressor(2, max_depth=3, bootstrap=False, max_bins=700), X, signal)

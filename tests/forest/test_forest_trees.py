@@ -215,3 +215,21 @@ def test_min_weight_fraction_leaf_agrees_with_scikit_learn(criterion, n_classes)
     theirs = getattr(ensemble, type(ours).__name__)(1, criterion=criterion, random_state=0, **shared)
     assert np.bincount(ours.apply(X)[:, 0], weights)[ours.apply(X)[:, 0]].min() >= 0.06 * weights.sum()
     np.testing.assert_allclose(predictions(ours, X), predictions(theirs.fit(X, y, weights), X), atol=1e-9)
+
+
+@pytest.mark.parametrize(("criterion", "n_classes"), [("squared_error", 0), ("gini", 9)])
+@pytest.mark.parametrize("max_leaf_nodes", [None, 40])
+@pytest.mark.parametrize("spare_rows", [1, 7, 64])
+def test_partitioning_in_pieces_does_not_change_the_trees(
+    criterion, n_classes, max_leaf_nodes, spare_rows, monkeypatch
+):
+    rng = np.random.default_rng(0)
+    X = coarse_table(rng, 500, 4, 40, missing=0.05, zeros=[0.9, 0, 0, 0])
+    y, forest = (
+        target_of(criterion, n_classes, rng, X),
+        forest_for(criterion, n_classes, max_leaf_nodes=max_leaf_nodes),
+    )
+    whole = forest.fit(X, y).model_.trees
+    monkeypatch.setattr(backend, "SPARE_ROWS", spare_rows)
+    with guarded_buffers():
+        assert_same_trees(forest.fit(sparse.csr_array(X), y).model_.trees, whole)

@@ -13,28 +13,34 @@ from fastensemble.model.trees import Trees
 from fastensemble_kernels.cpu.forest import state
 from fastensemble_kernels.cpu.forest.criteria import criterion_kernel
 from fastensemble_kernels.cpu.forest.grow import grow_tree
+from fastensemble_kernels.cpu.forest.medians import write_medians
+from fastensemble_kernels.cpu.forest.outputs import write_means
 from fastensemble_kernels.cpu.forest.sums import TINY
 from fastensemble_kernels.cpu.heap import Heap
 from fastensemble_kernels.layout import MAX_BINS, NODE_FIELDS, Bins, NodeArrays
 from fastensemble_kernels.structs import Records, allocate
+
+SPARE_ROWS = 2**15
 
 
 def grow_forest(
     bins: Bins, task: ForestTask, orders: Sequence[TreeOrder], n_threads: int
 ) -> Generator[Trees, None, None]:
     """The trees, in order. Closing the iterator stops the threads."""
-    rules, own = _rules(task), threading.local()
+    rules, own = _rules(task, bins.n_columns), threading.local()
     grow_tree.address  # noqa: B018  (compiled here, where Ctrl-C can interrupt it)
     every_column = np.arange(bins.n_columns, dtype=np.int32)
-    pure_classes = np.eye(task.n_classes, max(task.n_classes, 1))
+    pure_classes = np.eye(task.n_classes, task.width)
 
     def grow(order: TreeOrder) -> Trees:
         if not hasattr(own, "grower"):
-            own.grower = _grower(bins, rules)
+            own.grower = _grower(bins, rules, task)
         grower, draws = own.grower, draws_of(order, bins.n_rows)
         loads = task.loads_for(draws)
         grower.weight_unit, grower.gain_unit = loads.weight_unit, loads.gain_unit
         grower.value_unit, grower.value_centre = loads.value_unit, loads.value_centre
+        grower.outputs, grower.output_centres = loads.outputs, loads.output_centres
+        grower.output_units = loads.output_units
         grower.columns = every_column if order.columns is None else order.columns
         grower.n_columns = len(grower.columns)
         grow_tree(grower, order.key, draws, loads.by_row)
@@ -54,11 +60,14 @@ def grow_forest(
             rules.stop[0] = 1
 
 
-def _rules(task: ForestTask) -> state.Rules:
+def _rules(task: ForestTask, n_columns: int) -> state.Rules:
     limits, many_classes, takes_median = task.limits, task.n_classes > 2, task.criterion == "absolute_error"
+    sorts_rows = takes_median and task.n_outputs == 1
     first_positions, positions = (
         (None, None) if task.random_thresholds is None else task.random_thresholds.bin_positions()
     )
+    find_split = criterion_kernel(task.criterion, task.n_classes, task.n_outputs, positions is not None)
+    write_leaf = write_medians if takes_median else write_means if task.n_outputs > 1 else None
     return state.Rules(
         max_leaves=limits.max_leaves if limits.max_leaves < NO_LIMIT else 0,
         max_depth=limits.max_depth,
@@ -68,29 +77,34 @@ def _rules(task: ForestTask) -> state.Rules:
         max_features=limits.max_features,
         n_classes=task.n_classes,
         class_lanes=-(-task.n_classes // state.LANES) * state.LANES if many_classes else 0,
-        takes_median=takes_median,
-        find_split=criterion_kernel(task.criterion, many_classes, task.random_thresholds is not None).address,
+        n_outputs=task.n_outputs,
+        find_split=find_split.address,
+        write_leaf=0 if write_leaf is None else write_leaf.address,
+        direction=np.zeros(n_columns, np.int8) if limits.monotone is None else limits.monotone,
         bin_position=positions,
         first_position=first_positions,
         target=None if task.n_classes else task.target,
-        row_order=np.argsort(task.target, kind="stable").astype(np.int32) if takes_median else None,
+        row_order=np.argsort(task.target, kind="stable").astype(np.int32) if sorts_rows else None,
         stop=allocate(1, np.int64),
     )
 
 
-def _grower(bins: Bins, rules: state.Rules) -> state.Grower:
+def _grower(bins: Bins, rules: state.Rules, task: ForestTask) -> state.Grower:
     """Buffers are sized for the worst tree; the system backs only the pages that a tree touches."""
-    n_rows, capacity, lanes = bins.n_rows, bins.stride, max(rules.class_lanes, state.LOAD)
+    n_rows, capacity, takes_median = bins.n_rows, bins.stride, task.criterion == "absolute_error"
+    has_lanes = task.n_classes > 2 or task.n_outputs > 1
+    lanes = task.width + -task.width % state.LANES if has_lanes else state.LOAD
+    spare_rows = capacity if takes_median else min(capacity, SPARE_ROWS)  # pieces would shuffle the rows
     n_leaves = min(
         max(n_rows // rules.min_leaf_rows, 1), 2 ** min(rules.max_depth, 31), rules.max_leaves or NO_LIMIT
     )
-    n_medians = n_rows + 1 if rules.takes_median else 0
     return state.Grower(
         bins=bins,
         rules=rules,
-        capacity=capacity,
-        rows=allocate(2 * capacity + TINY, np.int32),
-        loads=allocate((2 * capacity + 1, state.LOAD), np.float64, zeroed=False),
+        spare_start=capacity,
+        spare_rows=spare_rows,
+        rows=allocate(capacity + spare_rows + TINY, np.int32),
+        loads=allocate((capacity + spare_rows + 1, state.LOAD), np.float64, zeroed=False),
         pending=Records(state.Node, 2 * n_leaves, zeroed=False),
         queue=Heap(items=allocate(n_leaves, np.int64)),
         column_order=np.arange(bins.n_columns, dtype=np.int32),
@@ -100,16 +114,28 @@ def _grower(bins: Bins, rules: state.Rules) -> state.Grower:
         position=allocate(n_rows if bins.n_dense < bins.n_features else 0, np.int32),
         offsets=allocate(2 * TINY, np.int64),
         cells=allocate((MAX_BINS, lanes), np.float64),
+        bin_weights=allocate(MAX_BINS, np.float64),
         seen=allocate(MAX_BINS, np.uint8),
         counts=allocate(MAX_BINS, np.int32),
         occupied=allocate(MAX_BINS, np.int32),
-        left_sums=allocate(max(state.LOAD * MAX_BINS, lanes), np.float64),
-        class_totals=allocate(lanes + state.LANES, np.float64),
-        class_groups=allocate(lanes, np.int32),
-        by_bin=allocate(n_medians, np.int32),
-        partial_sums=allocate((2 * n_medians, state.LOAD), np.float64),
+        left_sums=allocate(max(state.LOAD * MAX_BINS, state.LANES * lanes), np.float64),
+        totals=allocate(lanes + state.LANES, np.float64),
+        present_classes=allocate(lanes, np.int32),
+        medians=_median_buffers(n_rows, task.n_outputs) if takes_median else None,
         nodes=NodeArrays(
             **{name: allocate(2 * n_leaves, dtype, zeroed=False) for name, dtype in NODE_FIELDS.items()}
         ),
-        values=allocate((n_leaves, max(rules.n_classes, 1)), np.float64, zeroed=False),
+        values=allocate((n_leaves, task.width), np.float64, zeroed=False),
+    )
+
+
+def _median_buffers(n_rows: int, n_outputs: int) -> state.Medians:
+    return state.Medians(
+        ranks=allocate((n_outputs, n_rows), np.int32),
+        ranked_loads=allocate((n_rows, state.LOAD), np.float64),
+        by_bin=allocate(n_rows, np.int32),
+        partial_sums=allocate((2 * (n_rows + 1), state.LOAD), np.float64),
+        gains=allocate(MAX_BINS, np.float64),
+        entries=Records(state.Entry, n_rows),
+        queue=Heap(items=allocate(n_rows, np.int64)),
     )

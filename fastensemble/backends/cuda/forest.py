@@ -41,7 +41,7 @@ def grow_forest(
             "Use another criterion, or device='cpu'."
         )
     n_leaves = most_leaves(task.limits, bins.n_rows)
-    tree_bytes = bins.n_rows * ROW_BYTES + n_leaves * (2 * NODE_BYTES + 8 * task.n_classes)
+    tree_bytes = bins.n_rows * ROW_BYTES + n_leaves * (2 * NODE_BYTES + 8 * task.width)
     tree_bytes += 8 * task.n_classes**2
     affordable = int(MEMORY_SHARE * free_bytes()) // tree_bytes
     at_most = max(min(affordable, MOST_BATCH_ROWS // bins.n_rows, MOST_BATCH_TREES), 1)
@@ -115,17 +115,23 @@ class Grove:
             max_features=limits.max_features,
             min_leaf_weight_share=task.min_leaf_weight_share,
             n_classes=task.n_classes,
+            n_outputs=task.n_outputs,
             criterion=CRITERIA[task.criterion],
+            direction=self._put(limits.monotone, np.int32),
             target=None if task.n_classes else self._put(task.target, np.float64),
             bin_position=self._put(positions),
             first_position=self._put(first_positions),
         )
 
+    def _put_loads(self, loads: Loads) -> dict[str, Any]:
+        tables = {name: getattr(loads, name) for name in ("outputs", "output_centres", "output_units")}
+        return {name: self._put(table) for name, table in (tables | {"loads": loads.by_row}).items()}
+
     def _plant(self) -> None:
         """Draws each tree's rows, and gives them to its root."""
         n_rows, loads_for = self.bins.n_rows, self.task.loads_for
         draws, trees = cp.zeros((len(self.orders), n_rows), np.int32), []
-        shared_loads = self._put(loads_for.by_row) if isinstance(loads_for, Loads) else None
+        shared_loads = self._put_loads(loads_for) if isinstance(loads_for, Loads) else None
         for index, order in enumerate(self.orders):
             draws_itself = shared_loads is not None and order.replace and order.draws is None
             own_draws = np.empty(0, np.int32) if draws_itself else draws_of(order, n_rows)
@@ -137,7 +143,7 @@ class Grove:
                 bag_key=order.bag_key,
                 n_draws=order.n_draws if draws_itself else 0,
                 draws=None if draws_itself and order.n_draws == 0 else draws[index],
-                loads=self._put(loads.by_row) if shared_loads is None else shared_loads,
+                **shared_loads or self._put_loads(loads),
                 n_columns=self.bins.n_columns if order.columns is None else len(order.columns),
                 columns=self._put(order.columns, np.int32),
                 weight_unit=loads.weight_unit,
@@ -180,8 +186,9 @@ class Grove:
             self.nodes, self.forest["nodes"] = larger, larger.data.ptr
 
     def _split_queue(self, queue: int, members: Any, size: int, depth: int, children: Any) -> None:
-        n_classes, threads = self.task.n_classes, QUEUES[queue][1]
-        kernel, n_runs = ("split_by_classes", 2 + n_classes) if n_classes > 2 else ("split_by_sums", 3)
+        task, threads = self.task, QUEUES[queue][1]
+        cells = "classes" if task.n_classes > 2 else "outputs" if task.n_outputs > 1 else "sums"
+        kernel, n_runs = f"split_by_{cells}", 2 + (1 if cells == "sums" else task.width)
         n_blocks, cell_bytes = min(size, 256 * processor_count()), n_runs * RUN_BYTES if queue else 0
         spare_cells = None
         if cell_bytes > SHARED_BYTES:
@@ -191,7 +198,7 @@ class Grove:
         self.kernels.launch(kernel, n_blocks, threads, *arguments, shared_bytes=cell_bytes)
 
     def _harvest(self, n_nodes: int) -> list[Trees]:
-        n_classes, width = self.task.n_classes, max(self.task.n_classes, 1)
+        n_classes, width = self.task.n_classes, self.task.width
         trees = self.kernels.download("Tree", self.trees)
         node_starts, value_starts = starts_of(trees["n_nodes"]), starts_of(trees["n_values"] + n_classes)
         trees["first_node"], trees["first_value"] = node_starts[:-1], value_starts[:-1]
@@ -202,6 +209,8 @@ class Grove:
         self.kernels.launch_for_each("write_nodes", n_nodes, self.forest, out, n_nodes)
         if n_classes > 2:
             self.kernels.launch_for_each("write_class_shares", n_nodes, self.forest, out, n_nodes)
+        elif self.task.n_outputs > 1:
+            self.kernels.launch_for_each("write_output_means", n_nodes, self.forest, out, n_nodes)
         nodes = {name: download(array, self.n_threads) for name, array in arrays.items()}
         values, pure_classes = nodes.pop("values"), np.arange(n_classes)
         values[value_starts[:-1, None] + pure_classes, pure_classes] = 1

@@ -8,7 +8,19 @@ from fastensemble_kernels.cpu.forest.state import BYTE_LANES, Grower, Node
 from fastensemble_kernels.intrinsics import trailing_zeros
 from fastensemble_kernels.jit import inline, inner
 from fastensemble_kernels.layout import MAX_BINS, MISSING_BIN, PANEL_BYTES, PANEL_FEATURES, Bins
-from fastensemble_kernels.vectors import Vector, arange, bits, full, load, store
+from fastensemble_kernels.vectors import (
+    Vector,
+    arange,
+    bits,
+    full,
+    largest,
+    load,
+    maximum,
+    minimum,
+    smallest,
+    store,
+    where,
+)
 
 SCATTERED = 16  # a node with under one row in this many finds its features together in `by_row`
 SEARCH_COST = 12  # of one binary search, in sparse entries read in order
@@ -70,6 +82,18 @@ def read_bins(grower: Grower, node: Node, feature: int) -> None:
         column = bins.by_column + slot * bins.stride
         for at in range(count):
             out[at] = column[rows[at]]
+
+
+@inline
+def bin_range(grower: Grower, node: Node) -> tuple[int, int, bool]:
+    """Of `node_bins`: the lowest that is not missing, the highest, and whether any is missing."""
+    lows, highs, missing = full(BYTE_LANES, 255, np.uint8), full(BYTE_LANES, 0, np.uint8), 0
+    for first in range(0, node.count, BYTE_LANES):
+        bins, is_row = load(grower.node_bins + first, BYTE_LANES), within(node.count, first)
+        lows = where(is_row, minimum(bins - 1, lows), lows)  # the missing bin wraps round, out of the way
+        highs = where(is_row, maximum(bins, highs), highs)
+        missing |= bits(is_row & (bins == MISSING_BIN))
+    return int(np.int64(smallest(lows))) + 1, int(np.int64(largest(highs))), missing != 0
 
 
 @inline

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble_kernels.cpu.forest.columns import note_positions, read_bins, within
-from fastensemble_kernels.cpu.forest.medians import median_of
+from fastensemble_kernels.cpu.forest.columns import within
+from fastensemble_kernels.cpu.forest.partition import partition
 from fastensemble_kernels.cpu.forest.state import (
     BYTE_LANES,
     LANES,
@@ -59,7 +59,7 @@ def _take_drawn_rows(grower: Grower, draws: NDArray[np.int32], loads: NDArray[np
 @inner
 def _sum_loads(grower: Grower, node: Node) -> int:
     """Set the node's sums, and the totals by class. Returns the class of all its rows, or MIXED."""
-    loads, totals, lanes = grower.loads + LOAD * node.start, grower.class_totals, grower.rules.class_lanes
+    loads, totals, lanes = grower.loads + LOAD * node.start, grower.totals, grower.rules.class_lanes
     sums = full(LANES, 0, np.float64)
     for first in range(0, LOAD * node.count, LANES):
         sums += where(arange(LANES, np.int64) < LOAD * node.count - first, load(loads + first, LANES), 0)
@@ -81,10 +81,14 @@ def _sum_loads(grower: Grower, node: Node) -> int:
 
 @inline
 def _has_one_target(grower: Grower, node: Node) -> bool:
-    rows, target, at = grower.rows + node.start, grower.rules.target, 1
-    while at < node.count and target[rows[at]] == target[rows[0]]:
-        at += 1
-    return at == node.count
+    rows, n_outputs = grower.rows + node.start, grower.rules.n_outputs
+    for output in range(n_outputs):
+        target, at = grower.rules.target + output, 1
+        while at < node.count and target[rows[at] * n_outputs] == target[rows[0] * n_outputs]:
+            at += 1
+        if at < node.count:
+            return False
+    return True
 
 
 @inner
@@ -99,15 +103,18 @@ def _make_leaf(grower: Grower, node: Node, label: int, is_pure: bool) -> None:
         nodes.child[number] = label
         return
     nodes.child[number] = n_classes + grower.n_values
-    values = grower.values + grower.n_values * max(n_classes, 1)
+    n_outputs = grower.rules.n_outputs
+    values = grower.values + grower.n_values * max(n_classes, n_outputs)
     grower.n_values += 1
     if n_classes:
         for index in range(n_classes):
-            values[index] = grower.class_totals[index] / node.weight
+            values[index] = grower.totals[index] / node.weight
     elif is_pure:
-        values[0] = grower.rules.target[grower.rows[node.start]]
-    elif grower.rules.takes_median:
-        values[0] = median_of(grower, node)
+        target = grower.rules.target + grower.rows[node.start] * n_outputs
+        for index in range(n_outputs):
+            values[index] = target[index]
+    elif grower.rules.write_leaf:
+        call(grower.rules.write_leaf, grower, node, values)
     else:
         values[0] = grower.value_centre + node.value_sum / node.weight * grower.value_unit
 
@@ -127,23 +134,6 @@ def _open_node(grower: Grower, node: Node, number: int, key: int, depth: int, st
             return True
     _make_leaf(grower, node, label, is_pure)
     return False
-
-
-@inline
-def _partition(grower: Grower, node: Node, destination: int) -> int:
-    """Left rows fill the destination from its start and right rows from its end, so both stay monotonic."""
-    note_positions(grower, node)
-    read_bins(grower, node, node.feature)
-    rows, loads, node_bins, start = grower.rows, grower.loads, grower.node_bins, node.start
-    shift, limit = node.missing_right, node.threshold - node.missing_right
-    left, right = destination, destination + node.count - 1
-    for at in range(node.count):
-        goes_left = (node_bins[at] - shift) & 255 <= limit
-        place = choose(goes_left, left, right - at)
-        rows[place] = rows[start + at]
-        store(loads + LOAD * place, load(loads + LOAD * (start + at), LOAD))
-        left, right = left + goes_left, right + goes_left
-    return left - destination
 
 
 @inline
@@ -172,8 +162,7 @@ def grow_tree(grower: Grower, key: int, draws: NDArray[np.int32], loads: NDArray
     pending = grower.pending
     queue = grower.queue
     max_leaves = grower.rules.max_leaves
-    capacity = grower.capacity
-    grower.n_nodes, grower.n_values, queue.size = 1, 0, 0
+    grower.n_nodes, grower.n_values, queue.size, pending[0].spare = 1, 0, 0, grower.spare_start
     n_open = int(_open_node(grower, pending[0], 0, key, 0, 0, _take_drawn_rows(grower, draws, loads)))
     if max_leaves and n_open:
         push(queue, pending, 0)
@@ -183,13 +172,15 @@ def grow_tree(grower: Grower, key: int, draws: NDArray[np.int32], loads: NDArray
         if max_leaves and grower.n_nodes // 2 + 1 >= max_leaves:
             _make_leaf(grower, node, _sum_loads(grower, node), False)
             continue
-        start = node.start + (capacity if node.start < capacity else -capacity)
-        n_left, saw_missing = _partition(grower, node, start), _write_split(grower, node)
+        in_place = max_leaves > 0 or node.count > grower.spare_rows
+        start, spare = (node.start, node.spare) if in_place else (node.spare, node.start)
+        n_left, saw_missing = partition(grower, node, in_place), _write_split(grower, node)
         parent, key, depth, count, left = node.number, node.key, node.depth + 1, node.count, grower.n_nodes
         grower.n_nodes += 2
         for side in range(1, -1, -1):
             place = left + side if max_leaves else n_open
             size = count - n_left if side else n_left
+            pending[place].spare = spare if in_place else spare + side * n_left
             if _open_node(
                 grower, pending[place], left + side, mix(key, side), depth, start + side * n_left, size
             ):

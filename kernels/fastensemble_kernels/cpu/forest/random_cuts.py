@@ -2,27 +2,28 @@
 
 import numpy as np
 
-from fastensemble_kernels.cpu.forest.classes import ClassGain
 from fastensemble_kernels.cpu.forest.columns import (
+    bin_range,
     leaves_are_heavy_enough,
     leaves_are_large_enough,
     read_bins,
-    within,
 )
-from fastensemble_kernels.cpu.forest.search import Best, Scan, offer, offer_one
+from fastensemble_kernels.cpu.forest.outputs import OutputGain, sum_outputs
+from fastensemble_kernels.cpu.forest.search import Best, Scan, direction_at, offer, offer_one
 from fastensemble_kernels.cpu.forest.state import (
-    BYTE_LANES,
     LANES,
     LOAD,
     MISSING_SHIFT,
     NO_CUT,
+    NO_GAIN,
     VALUE,
     WEIGHT,
     Grower,
     Node,
     split_code,
 )
-from fastensemble_kernels.cpu.forest.sums import Gain, sum_where_between
+from fastensemble_kernels.cpu.forest.sums import Gain, follows_direction, sum_where_between
+from fastensemble_kernels.cpu.forest.terms import Finish
 from fastensemble_kernels.cpu.hashing import mix
 from fastensemble_kernels.intrinsics import choose
 from fastensemble_kernels.jit import inline, inner
@@ -30,12 +31,9 @@ from fastensemble_kernels.layout import MISSING_BIN
 from fastensemble_kernels.vectors import (
     bits,
     full,
-    largest,
     load,
-    maximum,
-    minimum,
-    smallest,
     store,
+    total,
     where,
 )
 
@@ -43,13 +41,7 @@ from fastensemble_kernels.vectors import (
 @inner
 def draw_cut(grower: Grower, node: Node, feature: int) -> int:
     """From `node_bins`: the threshold and the side of missing values as in a code, or NO_CUT."""
-    lows, highs, missing = full(BYTE_LANES, 255, np.uint8), full(BYTE_LANES, 0, np.uint8), 0
-    for first in range(0, node.count, BYTE_LANES):
-        bins, is_row = load(grower.node_bins + first, BYTE_LANES), within(node.count, first)
-        lows = where(is_row, minimum(bins - 1, lows), lows)  # the missing bin wraps round, out of the way
-        highs = where(is_row, maximum(bins, highs), highs)
-        missing |= bits(is_row & (bins == MISSING_BIN))
-    low, high = np.int64(smallest(lows)) + 1, np.int64(largest(highs))
+    low, high, missing = bin_range(grower, node)
     if low >= high:
         return MISSING_BIN if low == high and missing else NO_CUT
     draw = mix(~node.key, feature)
@@ -60,7 +52,7 @@ def draw_cut(grower: Grower, node: Node, feature: int) -> int:
         middle = (low + high) >> 1
         is_below = position[middle] <= value
         low, high = choose(is_below, middle, low), choose(is_below, high, middle)
-    return int(low | (draw & (missing != 0)) << MISSING_SHIFT)
+    return int(low | (draw & missing) << MISSING_SHIFT)
 
 
 def random_sum_scan(gain_of: Gain) -> Scan:
@@ -77,12 +69,34 @@ def random_sum_scan(gain_of: Gain) -> Scan:
             return best
         weights, sums = full(LANES, weight, np.float64), full(LANES, value_sum, np.float64)
         gains = gain_of(sums, weights, node.value_sum - sums, node.weight - weights)
-        return offer(best, gains, full(LANES, split_code(visit, 0, cut), np.int64))
+        codes = full(LANES, split_code(visit, 0, cut), np.int64)
+        if grower.direction:
+            gains = where(follows_direction(grower, node, weights, sums, codes), gains, NO_GAIN)
+        return offer(best, gains, codes)
 
     return scan
 
 
-def random_class_scan(gain_of: ClassGain) -> Scan:
+def random_output_scan(gain_of: OutputGain) -> Scan:
+    @inline
+    def scan(grower: Grower, node: Node, feature: int, visit: int, best: Best) -> Best:
+        read_bins(grower, node, feature)
+        cut = draw_cut(grower, node, feature)
+        if cut == NO_CUT:
+            return best
+        weight, _, n_left = sum_where_between(grower, node, cut >> MISSING_SHIFT, cut & 255)
+        if not (
+            leaves_are_large_enough(grower, node, n_left) and leaves_are_heavy_enough(grower, node, weight)
+        ):
+            return best
+        sum_outputs(grower, node, cut >> MISSING_SHIFT, cut & 255, grower.left_sums)
+        gain = gain_of(grower, node, grower.left_sums, weight, direction_at(grower, cut & 255))
+        return offer_one(best, gain, split_code(visit, 0, cut))
+
+    return scan
+
+
+def random_class_scan(term_of: Gain, finish: Finish) -> Scan:
     @inline
     def scan(grower: Grower, node: Node, feature: int, visit: int, best: Best) -> Best:
         read_bins(grower, node, feature)
@@ -103,6 +117,11 @@ def random_class_scan(gain_of: ClassGain) -> Scan:
             and leaves_are_heavy_enough(grower, node, left_weight)
         ):
             return best
-        return offer_one(best, gain_of(grower, node, left, left_weight), split_code(visit, 0, cut))
+        right_weight, terms = node.weight - left_weight, full(LANES, 0, np.float64)
+        for first in range(0, grower.rules.class_lanes, LANES):
+            part, whole = load(left + first, LANES), load(grower.totals + first, LANES)
+            if bits(whole > 0):  # deep nodes hold few classes
+                terms += term_of(part, left_weight, whole - part, right_weight)
+        return offer_one(best, finish(total(terms), left_weight, right_weight), split_code(visit, 0, cut))
 
     return scan

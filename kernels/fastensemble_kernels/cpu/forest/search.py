@@ -14,6 +14,7 @@ from fastensemble_kernels.cpu.forest.state import LANES, MISSING_SHIFT, NO_GAIN,
 from fastensemble_kernels.cpu.hashing import below, mix
 from fastensemble_kernels.intrinsics import atomic_load
 from fastensemble_kernels.jit import Kernel, inline, kernel
+from fastensemble_kernels.layout import MISSING_BIN
 from fastensemble_kernels.vectors import Vector, bits, full, largest, smallest, where
 
 Best = tuple[Vector, Vector]
@@ -37,6 +38,12 @@ def offer(best: Best, gains: Vector, codes: Vector) -> Best:
 @inline
 def offer_one(best: Best, gain: float, code: int) -> Best:
     return offer(best, full(LANES, gain, np.float64), full(LANES, code, np.int64))
+
+
+@inline
+def direction_at(grower: Grower, threshold: int) -> int:
+    """Missing values lie neither above nor below the others, so setting them apart is always allowed."""
+    return 0 if threshold == MISSING_BIN else grower.direction
 
 
 @inline
@@ -65,7 +72,7 @@ def split_finder(scan: Scan, prepare: Any = no_preparation) -> Kernel:
                 mix(key, FIRST_DRAW + n_drawn), grower.n_columns - n_drawn
             )
             column, order[pick] = grower.columns[order[pick]], order[n_drawn]
-            n_drawn, own = n_drawn + 1, no_split()
+            n_drawn, own, grower.direction = n_drawn + 1, no_split(), grower.rules.direction[column]
             for feature in range(bins.column_start[column], bins.column_start[column + 1]):
                 grower.visited[n_visits] = feature
                 own = scan(grower, node, feature, n_visits, own)

@@ -2,7 +2,8 @@
 
 load : a row's two float64 numbers, which move with it from node to node. The first is its weight. The second
        is its weight times its target, or its class when there are more than two. Both are integers whose
-       totals stay below 2**53, so sums are exact in any order.
+       totals stay below 2**53, so sums are exact in any order. Several outputs stay in a table of their own,
+       and are rounded to such integers as they are weighted.
 code : a candidate split as one number. Among equal gains the lowest code wins: the feature that was visited
        first, then missing values on the left, then the lowest threshold.
 """
@@ -32,9 +33,11 @@ class Rules(Struct):
     max_features: int
     n_classes: int  # 0 for regression
     class_lanes: int  # n_classes rounded up to LANES, or 0 if loads hold sums
-    takes_median: int
+    n_outputs: int
     find_split: int  # address of the criterion's kernel
-    target: NDArray[np.float64]  # by row; regression only
+    write_leaf: int  # address of the kernel for medians or several outputs, or 0
+    direction: NDArray[np.int8]  # by column: 1 if a split's right side may not be the lower, -1 the reverse
+    target: NDArray[np.float64]  # (rows, outputs); null if there are classes
     row_order: NDArray[np.int32]  # may be null; the absolute error needs rows in the order of their targets
     bin_position: NDArray[np.float64]  # random thresholds only: a typical value of each bin
     first_position: NDArray[np.int64]  # by feature
@@ -45,7 +48,8 @@ class Node(Struct):
     number: int
     key: int  # a hash of the path from the root
     depth: int
-    start: int  # of its rows and loads, which alternate between two halves of their buffers
+    start: int  # of its rows and loads
+    spare: int  # the start of other room for them
     count: int
     weight: float
     value_sum: float
@@ -53,6 +57,25 @@ class Node(Struct):
     feature: int
     threshold: int
     missing_right: int
+
+
+class Entry(Struct):
+    """What a heap sorts by."""
+
+    gain: float
+    key: int
+
+
+class Medians(Struct):
+    """The buffers of the absolute error."""
+
+    ranks: NDArray[np.int32]  # by output and position in the node: the row's place in the order of targets
+    ranked_loads: NDArray[np.float64]  # of one output
+    by_bin: NDArray[np.int32]  # positions in the node, sorted by bin
+    partial_sums: NDArray[np.float64]  # two Fenwick trees of loads
+    gains: NDArray[np.float64]  # by candidate; zero between uses
+    entries: Records[Entry]
+    queue: Heap
 
 
 class Grower(Struct):
@@ -65,8 +88,12 @@ class Grower(Struct):
     value_centre: float
     gain_unit: float
     min_leaf_weight: float
+    outputs: NDArray[np.float32]  # several outputs only: (rows, outputs), centred and in their units
+    output_centres: NDArray[np.float64]
+    output_units: NDArray[np.float64]
 
-    capacity: int  # rows in one half of `rows` and `loads`
+    spare_start: int  # in `rows` and `loads`
+    spare_rows: int
     rows: NDArray[np.int32]
     loads: NDArray[np.float64]
     pending: Records[Node]
@@ -77,19 +104,20 @@ class Grower(Struct):
     column_order: NDArray[np.int32]  # positions in `columns`; the identity, between nodes
     swapped: NDArray[np.int32]
     visited: NDArray[np.int32]  # features, in the order of their visits
+    direction: int  # of the column that is being visited
     node_bins: NDArray[np.uint8]  # one feature, by position in the node
     position: NDArray[np.int32]  # sparse tables only: by row, its position in the node
     offsets: NDArray[np.int64]
     cells: NDArray[np.float64]  # by bin; zero between uses
+    bin_weights: NDArray[np.float64]  # zero between uses
     seen: NDArray[np.uint8]  # by bin; zero between uses
     counts: NDArray[np.int32]  # by bin
     occupied: NDArray[np.int32]
     left_sums: NDArray[np.float64]
-    class_totals: NDArray[np.float64]  # and a spare vector
-    class_groups: NDArray[np.int32]  # the first lane of each vector of classes that occur in the node
-    n_class_groups: int
-    by_bin: NDArray[np.int32]  # absolute error only: positions in the node, sorted by bin
-    partial_sums: NDArray[np.float64]  # absolute error only: two Fenwick trees of loads
+    totals: NDArray[np.float64]  # of the node, by class or output; and a spare vector
+    present_classes: NDArray[np.int32]  # those that occur in the node
+    n_present_classes: int
+    medians: Medians
 
     nodes: NodeArrays
     n_nodes: int

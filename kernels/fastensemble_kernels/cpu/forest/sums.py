@@ -27,7 +27,7 @@ from fastensemble_kernels.cpu.forest.state import (
     Node,
     split_code,
 )
-from fastensemble_kernels.cpu.gains import poisson_gain, squares_gain
+from fastensemble_kernels.cpu.gains import imbalance, poisson_gain, squares_gain
 from fastensemble_kernels.intrinsics import count_ones, trailing_zeros
 from fastensemble_kernels.jit import inline, inner
 from fastensemble_kernels.layout import MISSING_BIN, PANEL_BYTES
@@ -54,7 +54,7 @@ LOAD_LANES = LOAD * LANES
 
 
 @inline
-def _binary_entropy_gain(
+def binary_entropy_gain(
     left_sum: Vector, left_weight: Vector, right_sum: Vector, right_weight: Vector
 ) -> Vector:
     others = poisson_gain(left_weight - left_sum, left_weight, right_weight - right_sum, right_weight)
@@ -72,8 +72,7 @@ def _positive_poisson_gain(
 
 GAINS = {
     "squared_error": squares_gain,
-    "gini": squares_gain,
-    "entropy": _binary_entropy_gain,
+    "entropy": binary_entropy_gain,
     "poisson": _positive_poisson_gain,
 }
 
@@ -151,12 +150,21 @@ def _accumulate(grower: Grower, node: Node, feature: int) -> int:
     return n_occupied
 
 
+@inline
+def follows_direction(grower: Grower, node: Node, weights: Vector, sums: Vector, codes: Vector) -> Vector:
+    """As `direction_at` has it, for each lane."""
+    falls_by = imbalance(sums, weights, node.value_sum - sums, node.weight - weights)
+    return (falls_by * grower.direction <= 0) | (codes & 255 == MISSING_BIN)
+
+
 def sum_scan(gain_of: Gain) -> Scan:
     @inline
     def offer_sums(
         grower: Grower, node: Node, best: Best, weights: Vector, sums: Vector, valid: Vector, codes: Vector
     ) -> Best:
         gains = gain_of(sums, weights, node.value_sum - sums, node.weight - weights)
+        if grower.direction:
+            valid &= follows_direction(grower, node, weights, sums, codes)
         return offer(
             best, where(valid & leaves_are_heavy_enough(grower, node, weights), gains, NO_GAIN), codes
         )

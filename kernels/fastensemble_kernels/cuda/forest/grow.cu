@@ -41,10 +41,15 @@ template <class ValueAt> DEVICE bool block_all_equal(int count, ValueAt value_at
     return true;
 }
 
-template <bool MANY_CLASSES> DEVICE bool block_is_pure(const Rules &rules, const Open &node) {
-    if (MANY_CLASSES) return block_all_equal(node.count, [&](int at) { return node.loads[at].value; });
+template <Cells CELLS> DEVICE bool block_is_pure(const Rules &rules, const Open &node) {
+    if (CELLS == CLASSES) return block_all_equal(node.count, [&](int at) { return node.loads[at].value; });
     if (rules.n_classes) return node.whole.value == 0 || node.whole.value == node.whole.weight;
-    return block_all_equal(node.count, [&](int at) { return rules.target[node.rows[at]]; });
+    i64 n_outputs = CELLS == OUTPUTS ? rules.n_outputs : 1;
+    for (int output = 0; output < n_outputs; output++)
+        if (!block_all_equal(node.count,
+                             [&](int at) { return rules.target[node.rows[at] * n_outputs + output]; }))
+            return false;
+    return true;
 }
 
 struct Partition {
@@ -86,33 +91,36 @@ DEVICE void add_child(const Forest &forest, const Queues &next, int number, int 
     next.members[queue * next.capacity + atomicAdd(next.counts + queue, 1)] = number;
 }
 
-template <bool MANY_CLASSES>
+template <Cells CELLS>
 DEVICE void block_split_node(const Forest &forest, Node &stored, int depth, i64 *cells, const Queues &next) {
     const Rules &rules = forest.rules;
     i64 start = stored.start;
     int tree = stored.tree;
     Open node = {stored.key, stored.count, forest.rows + start, forest.loads + start};
     node.whole = block_sum_loads(node);
+    if (CELLS == OUTPUTS) node.outputs = forest.trees[tree].outputs;
     double share = rules.min_leaf_weight_share;
     node.min_leaf_weight =
         share ? maximum(ceil(share * (depth ? forest.nodes[tree].weight : node.whole.weight)), 1.) : 1;
-    bool is_pure = block_is_pure<MANY_CLASSES>(rules, node);
+    bool is_pure = block_is_pure<CELLS>(rules, node);
     if (threadIdx.x == 0) {
         stored.weight = node.whole.weight, stored.value_sum = node.whole.value, stored.is_pure = is_pure;
         stored.label = !is_pure || !rules.n_classes ? MIXED
-                       : MANY_CLASSES               ? node.loads[0].value
+                       : CELLS == CLASSES           ? node.loads[0].value
                                                     : node.whole.value > 0;
         stored.left = 0, stored.number = NONE;
     }
     Best best;
     if (!is_pure && depth < rules.max_depth && node.count >= rules.min_split_rows)
-        best = block_find_split<MANY_CLASSES>(forest, forest.trees[tree], node, cells);
+        best = block_find_split<CELLS>(forest, forest.trees[tree], node, cells);
     start += start < forest.half ? forest.half : -forest.half;
     if (best.gain == no_gain()) {
         // With the leaves' loads in both halves, an ancestor that is pruned finds all its own in its half.
-        if (MANY_CLASSES && rules.max_leaves < forest.bins.n_rows)
-            for (int at = threadIdx.x; at < node.count; at += blockDim.x)
+        if (CELLS != SUMS && rules.max_leaves < forest.bins.n_rows)
+            for (int at = threadIdx.x; at < node.count; at += blockDim.x) {
                 forest.loads[start + at] = node.loads[at];
+                if (CELLS == OUTPUTS) forest.rows[start + at] = node.rows[at];
+            }
         return;
     }
 
@@ -134,13 +142,22 @@ DEVICE void block_split_node(const Forest &forest, Node &stored, int depth, i64 
 
 KERNEL(1024) split_by_sums(Forest forest, const int *queue, i64 size, i64 depth, Queues next, i64 *) {
     for (int index = blockIdx.x; index < size; index += gridDim.x)
-        block_split_node<false>(forest, forest.nodes[queue[index]], depth, (i64 *)shared_words, next);
+        block_split_node<SUMS>(forest, forest.nodes[queue[index]], depth, (i64 *)shared_words, next);
 }
 
-// With too many classes for shared memory, each block has its histogram in `spare`.
+// With too many runs for shared memory, each block has its histogram in `spare`.
+DEVICE i64 *own_cells(i64 *spare, i64 n_values) {
+    return spare ? spare + blockIdx.x * (VALUES + n_values) * RUN_CELLS : (i64 *)shared_words;
+}
+
 KERNEL(1024) split_by_classes(Forest forest, const int *queue, i64 size, i64 depth, Queues next, i64 *spare) {
-    i64 *cells =
-        spare ? spare + blockIdx.x * (VALUES + forest.rules.n_classes) * RUN_CELLS : (i64 *)shared_words;
+    i64 *cells = own_cells(spare, forest.rules.n_classes);
     for (int index = blockIdx.x; index < size; index += gridDim.x)
-        block_split_node<true>(forest, forest.nodes[queue[index]], depth, cells, next);
+        block_split_node<CLASSES>(forest, forest.nodes[queue[index]], depth, cells, next);
+}
+
+KERNEL(1024) split_by_outputs(Forest forest, const int *queue, i64 size, i64 depth, Queues next, i64 *spare) {
+    i64 *cells = own_cells(spare, forest.rules.n_outputs);
+    for (int index = blockIdx.x; index < size; index += gridDim.x)
+        block_split_node<OUTPUTS>(forest, forest.nodes[queue[index]], depth, cells, next);
 }

@@ -95,8 +95,8 @@ KERNEL(WARP) prune_best_first(Forest forest, int *heaps) {
 }
 
 DEVICE double *values_of(const Forest &forest, const Output &out, const Node &leaf) {
-    return out.values +
-           (forest.trees[leaf.tree].first_value + leaf.child) * maximum(forest.rules.n_classes, 1ll);
+    return out.values + (forest.trees[leaf.tree].first_value + leaf.child) *
+                            maximum(forest.rules.n_classes, forest.rules.n_outputs);
 }
 
 // The output starts as zeros.
@@ -113,7 +113,7 @@ KERNEL(256) write_nodes(Forest forest, Output out, i64 n_nodes) {
         out.threshold[at] = node.threshold,
         out.missing_right[at] = node.saw_missing ? node.missing_right : is_right_heavier;
         out.gain[at] = float(maximum(node.gain, 0.)) * tree.gain_unit;
-    } else if (node.label == MIXED && forest.rules.n_classes <= 2) {
+    } else if (node.label == MIXED && forest.rules.n_classes <= 2 && forest.rules.n_outputs == 1) {
         double *values = values_of(forest, out, node), weight = node.weight, value_sum = node.value_sum;
         if (forest.rules.n_classes)
             values[forest.rules.n_classes - 1] = value_sum / weight,
@@ -123,13 +123,18 @@ KERNEL(256) write_nodes(Forest forest, Output out, i64 n_nodes) {
     }
 }
 
-// For more than two classes. A warp takes its 32 nodes in turn.
-KERNEL(256) write_class_shares(Forest forest, Output out, i64 n_nodes) {
+// A warp takes those of its 32 nodes that have values of their own in turn, with all its lanes.
+template <class Visit> DEVICE void warp_visit_leaves(const Forest &forest, i64 n_nodes, Visit visit) {
     i64 own = grid_thread();
     bool is_mixed_leaf =
         own < n_nodes && forest.nodes[own].number != NONE && has_own_values(forest.nodes[own]);
-    for (u32 leaves = __ballot_sync(ALL_LANES, is_mixed_leaf); leaves; leaves &= leaves - 1) {
-        const Node &leaf = forest.nodes[own - lane() + __ffs(leaves) - 1];
+    for (u32 leaves = __ballot_sync(ALL_LANES, is_mixed_leaf); leaves; leaves &= leaves - 1)
+        visit(forest.nodes[own - lane() + __ffs(leaves) - 1]);
+}
+
+// For more than two classes.
+KERNEL(256) write_class_shares(Forest forest, Output out, i64 n_nodes) {
+    warp_visit_leaves(forest, n_nodes, [&](const Node &leaf) {
         double *values = values_of(forest, out, leaf);
         for (int at = lane(); at < leaf.count; at += WARP) {
             Load load = forest.loads[leaf.start + at];
@@ -138,5 +143,31 @@ KERNEL(256) write_class_shares(Forest forest, Output out, i64 n_nodes) {
         __syncwarp();
         for (int label = lane(); label < forest.rules.n_classes; label += WARP)
             values[label] /= double(leaf.weight);
-    }
+    });
+}
+
+// For several outputs.
+KERNEL(256) write_output_means(Forest forest, Output out, i64 n_nodes) {
+    warp_visit_leaves(forest, n_nodes, [&](const Node &leaf) {
+        const Tree &tree = forest.trees[leaf.tree];
+        i64 n_outputs = forest.rules.n_outputs;
+        double *values = values_of(forest, out, leaf);
+        auto target = [&](int at, int output) {
+            return forest.rules.target[forest.rows[leaf.start + at] * n_outputs + output];
+        };
+        if (leaf.is_pure) {
+            for (int output = lane(); output < n_outputs; output += WARP) values[output] = target(0, output);
+            return;
+        }
+        for (int output = 0; output < n_outputs; output++) {
+            double centre = tree.output_centres[output], unit = tree.output_units[output];
+            i64 sum = 0;
+            for (int at = lane(); at < leaf.count; at += WARP)
+                sum += i64(floor((target(at, output) - centre) / unit *
+                                     double(forest.loads[leaf.start + at].weight) +
+                                 0.5));
+            sum = warp_reduce(sum, Add());
+            if (lane() == 0) values[output] = centre + double(sum) / double(leaf.weight) * unit;
+        }
+    });
 }

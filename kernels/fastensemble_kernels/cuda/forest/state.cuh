@@ -7,7 +7,8 @@
 // load : as in cpu/forest/state.py, but held as integers.
 
 enum Criterion { SQUARES, ENTROPY, POISSON };
-constexpr int MIXED = -1;  // in place of the only class of a node
+enum Cells { SUMS, CLASSES, OUTPUTS };  // what the loads add up to: one sum, or one for each class or output
+constexpr int MIXED = -1;               // in place of the only class of a node
 constexpr int N_QUEUES = 4;
 
 struct alignas(16) Load {
@@ -22,6 +23,8 @@ struct Tree {
     i64 n_columns;
     int *columns;  // that it may use; null for all
     double weight_unit, value_unit, value_centre, gain_unit;
+    float *outputs;  // several outputs only: (n_rows, n_outputs), centred and in their units
+    double *output_centres, *output_units;
     i64 n_nodes, n_values;        // once it is numbered
     i64 first_node, first_value;  // in the output
 };
@@ -45,8 +48,10 @@ struct Rules {
     i64 max_leaves, max_depth, min_split_rows, min_leaf_rows, max_features;
     double min_leaf_weight_share;  // of the root's
     i64 n_classes;                 // 0 for regression
+    i64 n_outputs;
     i64 criterion;
-    double *target;        // by row; regression only
+    int *direction;        // by column, as on the CPU; null if all are free
+    double *target;        // (n_rows, n_outputs); null if there are classes
     double *bin_position;  // random thresholds only: a typical value of each bin
     i64 *first_position;   // by feature
 };
@@ -86,6 +91,7 @@ struct Open {
     const Load *loads;
     Load whole;
     i64 min_leaf_weight;  // at least 1
+    const float *outputs;
 };
 
 // A sum of values, or a class's weight: on the left of a split, and in the whole node.
