@@ -31,7 +31,7 @@ def _classifier_parameters(bootstrap: bool) -> str:
 {rule_parameters('"sqrt"')}
 {forest_parameters(bootstrap)}
     oob_decision_function_ : ndarray of shape (rows, classes)
-        With `oob_score`: the out-of-bag probabilities.
+        With `oob_score`: the out-of-bag probabilities. With several labels, (rows, 2, labels).
     """
 
 
@@ -42,7 +42,7 @@ def _regressor_parameters(max_features: str, bootstrap: bool) -> str:
 {STORE_TARGETS}
 {rule_parameters(max_features)}
 {forest_parameters(bootstrap)}
-    oob_prediction_ : ndarray of shape (rows,)
+    oob_prediction_ : ndarray of shape (rows,) or (rows, outputs)
         With `oob_score`: the out-of-bag predictions.
     """
 
@@ -51,9 +51,9 @@ def _regressor_parameters(max_features: str, bootstrap: bool) -> str:
 class ForestClassifier(ClassRules, Forest):
     max_features: Any = parameter("sqrt", MAX_FEATURES)
 
-    def staged_predict_proba(self, X: Any) -> Iterator[NDArray[np.float64]]:
+    def staged_predict_proba(self, X: Any) -> Iterator[Any]:
         """`predict_proba` of the first tree, the first two, and so on."""
-        return self._stages(X)
+        return map(self._by_label, self._stages(X))
 
     def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
         """`predict` of the first tree, the first two, and so on."""
@@ -66,7 +66,7 @@ class ForestRegressor(NumberRules, QuantileForest):
 
     def staged_predict(self, X: Any) -> Iterator[NDArray[np.float64]]:
         """`predict` of the first tree, the first two, and so on."""
-        return map(np.ravel, self._stages(X))
+        return map(self._as_targets, self._stages(X))
 
 
 @dataclass(repr=False, eq=False)
