@@ -89,6 +89,23 @@ class BoostingTask:
     def total_weights(self) -> tuple[float, float]:
         return self.totals.weights
 
+    @property
+    def is_constrained(self) -> bool:
+        """Whether splits need the slower search that knows of bounds, L1 and interactions."""
+        return self.limits.monotone is not None or self.interactions is not None or self.l1 > 0
+
+    @property
+    def min_hessian(self) -> float:
+        return max(self.loss.min_hessian, self.min_child_weight)
+
+    def sets_by_column(self) -> NDArray[np.int64] | None:
+        """`interactions` as (words, columns), with a bit for each set."""
+        if self.interactions is None:
+            return None
+        packed = np.packbits(self.interactions, axis=0)
+        padded = np.pad(packed, [(0, -len(packed) % 8), (0, 0)])
+        return np.ascontiguousarray(np.ascontiguousarray(padded.T).view(np.int64).T)
+
     def share(self, rows: slice) -> Self:
         """Some consecutive rows, or none. Given a `Reduce`, a booster of them grows the trees of all."""
         return replace(

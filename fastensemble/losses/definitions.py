@@ -81,12 +81,22 @@ class Loss:
         return 1 if self.has_vector_leaves else self.n_outputs
 
     @property
+    def n_hessians(self) -> int:
+        """The outputs of a vector leaf share their hessians if those are just the weights."""
+        is_shared = self.has_vector_leaves and self.kernel in ("squared_error", "quantile", "huber")
+        return 1 if is_shared else self.n_outputs
+
+    @property
     def is_linear(self) -> bool:
         return self.link in (links.IDENTITY, links.SORTED)
 
     @property
     def searches_leaves(self) -> bool:
         return self.kernel in ("quantile", "huber")
+
+    @property
+    def line_search(self) -> str:
+        return self.kernel if self.searches_leaves else ""
 
     @property
     def max_step(self) -> float:

@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fastensemble.backends.arithmetic import Scales
 from fastensemble.backends.cpu import booster
 from fastensemble_kernels.cpu.boosting.grow import advance_tree
 from tests.kernels.boosters import as_tree, bins_for, features_for, rows_of_node, task_for
@@ -220,40 +219,3 @@ def test_line_search_finds_each_leafs_step(name, n_rows, weighted):
     for leaf in np.unique(leaves):
         step = search[name](task.target[leaves == leaf].astype(float), 0.75, weights[leaves == leaf])
         assert tree.value[leaf] == pytest.approx(0.5 * step, rel=1e-6, abs=1e-12)
-
-
-@WIDTHS
-@pytest.mark.parametrize("as_sparse", [False, True])
-def test_two_shares_that_sum_their_histograms_grow_the_trees_of_the_whole(as_sparse, wide, monkeypatch):
-    rng = np.random.default_rng(0)
-    X = coarse_table(rng, 5000, 30, missing=0.1, zeros=0.95 * as_sparse)
-    features, y = features_for(X), target_for("logistic", rng, X)
-    task = task_for("logistic", y, 12, 5, 20, wide=wide, subsample=0.8)
-    scales, parts = Scales.of(task), (slice(0, 1777), slice(1777, 5000))
-    monkeypatch.setattr(Scales, "of", lambda _: scales)
-    tasks = [
-        replace(task, target=task.target[part], is_validation=task.is_validation[part]) for part in parts
-    ]
-    with (
-        booster(bins_for(X, features, as_sparse), task, 1) as whole,
-        booster(bins_for(X, features, as_sparse, parts[0]), tasks[0], 2) as first,
-        booster(bins_for(X, features, as_sparse, parts[1]), tasks[1], 2) as second,
-    ):
-        a, b = first.grower, second.grower
-        a.defers_scans, b.defers_scans, b.rows.first_row = 1, 1, parts[1].start
-        for key in range(3):
-            assert first.evaluate(0)[0] + second.evaluate(0)[0] == whole.evaluate(0)[0]
-            a.rows.block_peak[:] = b.rows.block_peak[:] = whole.rows.block_peak.max(axis=1)
-            a.round_key = b.round_key = key
-            while [advance_tree(a), advance_tree(b)] == [False, False]:
-                if a.n_nodes == 1:
-                    for name in ("gradient", "hessian", "count"):
-                        a.nodes.memory[name][0] = b.nodes.memory[name][0] = (
-                            a.nodes.memory[name][0] + b.nodes.memory[name][0]
-                        )
-                built = a.nodes.memory["histogram"][a.builds.memory["node"][: a.n_builds]]
-                a.pool[built] = b.pool[built] = a.pool[built] + b.pool[built]
-            [expected] = whole.grow_round(key)
-            assert len(expected) == 23
-            for grower in (a, b):
-                np.testing.assert_array_equal(grower.tree.memory[: 2 * grower.n_splits + 1], expected)

@@ -8,52 +8,88 @@ from numpy.typing import NDArray
 
 from fastensemble.backends.arithmetic import Scales
 from fastensemble.backends.boosting_task import BoostingTask
+from fastensemble.losses import ByOutput
 from fastensemble_kernels.cpu.boosting import state
 from fastensemble_kernels.cpu.boosting.gradients import gradient_task
+from fastensemble_kernels.cpu.boosting.outputs import EachOutput, evaluate_outputs
 from fastensemble_kernels.cpu.team import Team, lead_job, new_team
 from fastensemble_kernels.layout import padded_rows
-from fastensemble_kernels.structs import allocate
+from fastensemble_kernels.structs import Records, allocate
 
 
-def new_rows(task: BoostingTask, scales: Scales, shares: int) -> state.Rows:
-    """The blocks come in a multiple of `shares`."""
-    n_rows, stride, n_outputs = len(task.target), padded_rows(len(task.target)), task.loss.n_outputs
-    n_blocks = -(-n_rows // (state.MAX_BLOCK_ROWS * shares)) * shares
-    block_rows = -(-n_rows // (n_blocks * 64)) * 64
-    n_blocks = -(-n_rows // block_rows)
+class RowArrays:
+    """`parts` shows them to the kernels: all the outputs at once, or with vector leaves each by itself."""
 
-    def padded(values: NDArray[Any], dtype: Any, *runs: int) -> NDArray[Any]:
-        out = allocate((*runs, stride), dtype)
-        out[..., :n_rows] = values
+    def __init__(self, task: BoostingTask, n_shares: int) -> None:
+        """The blocks come in a multiple of `n_shares`."""
+        self.loss, self.n_rows, self.stride = task.loss, len(task.target), padded_rows(len(task.target))
+        n_outputs, n_rows = task.loss.n_outputs, max(self.n_rows, 1)
+        n_blocks = -(-n_rows // (state.MAX_BLOCK_ROWS * n_shares)) * n_shares
+        block_rows = -(-n_rows // (n_blocks * 64)) * 64
+        self.n_blocks = -(-n_rows // block_rows)
+        role = self._padded(task.is_validation, np.uint8)
+        role[self.n_rows :] = state.PADDING
+        self.target = self._padded(np.atleast_2d(task.target.T), np.float32)
+        self.scores = self._padded(task.scores, np.float32)
+        self.runs = allocate((n_outputs + task.loss.n_hessians, self.stride), np.float32)
+        self.gradients, self.hessians = self.runs[:n_outputs], self.runs[n_outputs:]
+        self.block_peak = allocate((n_outputs, self.n_blocks, 2), np.float32)
+        self.loss_scale = Scales.of(task).loss_scale
+        self.common = {
+            "n_rows": self.n_rows,
+            "first_row": task.first_row,
+            "stride": self.stride,
+            "block_rows": block_rows,
+            "n_blocks": self.n_blocks,
+            "role": role,
+            "weight": None if task.weights is None else self._padded(task.weights, np.float32),
+            "loss_scale": self.loss_scale,
+        }
+        n_parts = n_outputs // task.loss.n_trees
+        self.block_loss = allocate((n_parts, self.n_blocks, 2), np.int64)
+        self.parts = Records.of([self._part(index) for index in range(n_parts)])
+        self.parts.memory["reported_delta"] = task.reported_delta
+        self.each = EachOutput(count=n_parts, rows=self.parts)
+
+    def evaluate(self, team: Team, parameter: ByOutput) -> list[int]:
+        """Fill the gradients. Returns the summed training and validation losses, times `loss_unit`."""
+        self.parts.memory["parameter"] = parameter
+        evaluate = gradient_task(self.loss.kernel).address
+        if self.loss.has_vector_leaves:
+            self.each.evaluate = evaluate
+            lead_job(team, evaluate_outputs.address, self.each.address, self.n_blocks)
+        else:
+            lead_job(team, evaluate, self.parts.address, self.n_blocks)
+        return [sum(losses) for losses in self.block_loss.reshape(-1, 2).T.tolist()]
+
+    @property
+    def loss_unit(self) -> float:
+        return self.loss_scale * len(self.block_loss)
+
+    def new_sketch(self) -> state.Rows:
+        """The same rows, with one gradient and hessian of their own."""
+        gradients, hessians = allocate((2, self.stride), np.float32)
+        peaks = allocate((1, self.n_blocks, 2), np.float32)
+        return state.Rows(
+            n_outputs=1, gradients=gradients, hessians=hessians, block_peak=peaks, **self.common
+        )
+
+    def _part(self, index: int) -> state.Rows:
+        return state.Rows(
+            n_outputs=self.loss.n_trees,
+            target=self.target[index % len(self.target)],
+            scores=self.scores[index:],
+            gradients=self.gradients[index:],
+            hessians=self.hessians[index % len(self.hessians) :],
+            block_loss=self.block_loss[index],
+            block_peak=self.block_peak[index:],
+            **self.common,
+        )
+
+    def _padded(self, values: NDArray[Any], dtype: Any) -> NDArray[Any]:
+        out = allocate((*values.shape[:-1], self.stride), dtype)
+        out[..., : self.n_rows] = values
         return out
-
-    role = padded(task.is_validation, np.uint8)
-    role[n_rows:] = state.PADDING
-    return state.Rows(
-        n_rows=n_rows,
-        stride=stride,
-        n_outputs=n_outputs,
-        block_rows=block_rows,
-        n_blocks=n_blocks,
-        role=role,
-        target=padded(task.target, np.float32),
-        weight=None if task.weights is None else padded(task.weights, np.float32),
-        scores=padded(task.scores, np.float32, n_outputs),
-        gradients=allocate((n_outputs, stride), np.float32),
-        hessians=allocate((n_outputs, stride), np.float32),
-        reported_delta=task.reported_delta,
-        loss_scale=scales.loss_scale,
-        block_loss=allocate((n_blocks, 2), np.int64),
-        block_peak=allocate((n_outputs, n_blocks, 2), np.float32),
-    )
-
-
-def evaluate_rows(team: Team, kernel: str, rows: state.Rows, parameter: Any) -> tuple[float, float]:
-    """Fill the gradients. Returns the summed training and validation losses."""
-    rows.parameter = parameter
-    lead_job(team, gradient_task(kernel).address, rows.address, len(rows.block_loss))
-    training, validation = (sum(losses) / rows.loss_scale for losses in rows.block_loss.T.tolist())
-    return training, validation
 
 
 def mean_losses(task: BoostingTask, stages: Iterable[NDArray[np.float32]]) -> NDArray[np.float64]:
@@ -61,9 +97,19 @@ def mean_losses(task: BoostingTask, stages: Iterable[NDArray[np.float32]]) -> ND
 
     To judge some rows of a larger task on its scales, pass a `share` of it.
     """
-    rows, team, losses = new_rows(task, Scales.of(task), 1), new_team(1), []
+    rows, team, losses = RowArrays(task, 1), new_team(1), []
     for scores in stages:
         rows.scores[:, : rows.n_rows] = scores
-        losses.append(evaluate_rows(team, task.loss.kernel, rows, task.loss.parameter)[1])
+        losses.append(rows.evaluate(team, task.loss.parameter)[1] / rows.loss_unit)
     weights = task.is_validation if task.weights is None else task.weights[task.is_validation]
     return np.array(losses) / weights.sum(dtype=np.float64)
+
+
+def new_rows(task: BoostingTask, scales: Scales, shares: int) -> RowArrays:
+    rows = RowArrays(task, shares)
+    rows.loss_scale = rows.parts.memory["loss_scale"] = scales.loss_scale
+    return rows
+
+
+def evaluate_rows(team: Team, kernel: str, rows: RowArrays, parameter: float) -> list[float]:
+    return [loss / rows.loss_unit for loss in rows.evaluate(team, parameter)]

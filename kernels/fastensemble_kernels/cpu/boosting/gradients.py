@@ -10,7 +10,7 @@ import numpy as np
 from fastensemble_kernels.cpu.boosting.state import LANES, TRAINING, VALIDATION, Rows
 from fastensemble_kernels.cpu.elementary import exp32, log32
 from fastensemble_kernels.intrinsics import is_null
-from fastensemble_kernels.jit import Kernel, inline, kernel, variants
+from fastensemble_kernels.jit import Kernel, inline, inner, kernel, variants
 from fastensemble_kernels.vectors import (
     Vector,
     absolute,
@@ -140,6 +140,19 @@ def block_range(rows: Rows, block: int) -> tuple[int, int]:
     return block * rows.block_rows, min((block + 1) * rows.block_rows, rows.n_rows)
 
 
+@inner
+def find_peaks(rows: Rows, output: int, block: int) -> None:
+    gradients, hessians = rows.gradients + output * rows.stride, rows.hessians + output * rows.stride
+    top_gradient = top_hessian = full(LANES, 0, np.float32)
+    start, stop = block_range(rows, block)
+    for row in range(start, stop, LANES):
+        trains = load(rows.role + row, LANES) == TRAINING
+        top_gradient = maximum(where(trains, absolute(load(gradients + row, LANES)), 0), top_gradient)
+        top_hessian = maximum(where(trains, load(hessians + row, LANES), 0), top_hessian)
+    peak = rows.block_peak + 2 * (output * rows.n_blocks + block)
+    peak[0], peak[1] = largest(top_gradient), largest(top_hessian)
+
+
 @variants(*((name,) for name in LOSSES))
 def gradient_task(name: str) -> Kernel:
     evaluate = LOSSES[name]
@@ -159,13 +172,6 @@ def gradient_task(name: str) -> Kernel:
         rows.block_loss[2 * block + VALIDATION] = total(validation_loss)
 
         for output in range(rows.n_outputs):
-            gradients, hessians = rows.gradients + output * rows.stride, rows.hessians + output * rows.stride
-            top_gradient = top_hessian = full(LANES, 0, np.float32)
-            for row in range(start, stop, LANES):
-                trains = load(rows.role + row, LANES) == TRAINING
-                top_gradient = maximum(where(trains, absolute(load(gradients + row, LANES)), 0), top_gradient)
-                top_hessian = maximum(where(trains, load(hessians + row, LANES), 0), top_hessian)
-            peak = rows.block_peak + 2 * (output * rows.n_blocks + block)
-            peak[0], peak[1] = largest(top_gradient), largest(top_hessian)
+            find_peaks(rows, output, block)
 
     return evaluate_block

@@ -9,8 +9,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from fastensemble_kernels.cpu.boosting.leaves import sum_covers
 from fastensemble_kernels.cpu.boosting.split import beats, can_split, found_split
 from fastensemble_kernels.cpu.boosting.state import COUNT, GRADIENT, HESSIAN, NONE, SUMS, Grower, Node
+from fastensemble_kernels.cpu.boosting.values import newton_step
 from fastensemble_kernels.cpu.boosting.words import choose_scales
 from fastensemble_kernels.cpu.hashing import mix
 from fastensemble_kernels.cpu.heap import pop, push
@@ -35,7 +37,8 @@ def _run(grower: Grower, task: int, n_tasks: int) -> None:
 def _add_node(grower: Grower, key: int, depth: int, gradient: float, hessian: float, count: float) -> None:
     node = grower.nodes[grower.n_nodes]
     node.key, node.depth, node.gradient, node.hessian, node.count = key, depth, gradient, hessian, count
-    node.histogram, node.gain, node.left = NONE, 0, 0
+    node.histogram, node.place, node.gain, node.left = NONE, NONE, 0, 0
+    node.lower, node.upper = -math.inf, math.inf
     grower.n_nodes += 1
 
 
@@ -60,6 +63,8 @@ def _release_histogram(grower: Grower, node: Node) -> None:
 def _start_tree(grower: Grower) -> None:
     grower.key = mix(grower.round_key, grower.output)
     choose_scales(grower)
+    if grower.rules.draw_columns:
+        call(grower.rules.draw_columns, grower)
     _run(grower, grower.rules.make_words, grower.rows.n_blocks)
     gradient = hessian = count = 0
     for block in range(grower.rows.n_blocks):
@@ -108,7 +113,8 @@ def _adopt_split(grower: Grower, number: int, build: int, is_sibling: int) -> No
         rival = found_split(grower, build, is_sibling, panel)
         if beats(grower, node, rival.tier, rival.gain, rival.feature, best):
             best = rival
-    node.gain, node.feature, node.threshold = best.gain, best.feature, best.threshold
+    node.gain = best.gain if best.gain > grower.min_gain else 0.0
+    node.feature, node.threshold = best.feature, best.threshold
     node.missing_right, node.saw_missing = best.missing_right, best.saw_missing
     node.left_gradient, node.left_hessian, node.left_count = best.gradient, best.hessian, best.count
     if node.gain > 0:
@@ -147,6 +153,9 @@ def _expand(grower: Grower, number: int) -> None:
     _add_node(
         grower, mix(node.key, 1), depth, node.gradient - gradient, node.hessian - hessian, node.count - count
     )
+    grower.nodes[left].parent = grower.nodes[left + 1].parent = number
+    if grower.rules.bound_children:
+        call(grower.rules.bound_children, grower, node)
     small, large = (left, left + 1) if 2 * count <= node.count else (left + 1, left)
     if grower.n_splits + 2 >= grower.rules.max_leaves or not can_split(grower, grower.nodes[large]):
         _release_histogram(grower, node)
@@ -159,12 +168,23 @@ def _expand(grower: Grower, number: int) -> None:
 
 
 @inline
+def _guesses_ahead(grower: Grower, gain: float) -> int:
+    """The expanded nodes that are not in the tree yet. Those that gain less may never be."""
+    count = grower.n_nodes // 2 - grower.n_splits
+    if grower.rules.ranks_guesses and count < grower.rules.max_leaves:
+        for left in range(1, grower.n_nodes, 2):
+            count -= grower.nodes[left].place == NONE and grower.nodes[grower.nodes[left].parent].gain < gain
+    return count
+
+
+@inline
 def _expand_batch(grower: Grower) -> None:
     grower.batch_size = grower.n_builds = 0
     _expand(grower, grower.frontier.items[0])
     rows, budget = grower.nodes[grower.batch[0]].count, grower.rules.max_leaves - 1 - grower.n_splits
     while grower.waiting.size and grower.batch_size < grower.width:
-        if (grower.n_nodes // 2 - grower.n_splits) * grower.rules.guess_cost >= budget:
+        gain = grower.nodes[grower.waiting.items[0]].gain
+        if _guesses_ahead(grower, gain) * grower.rules.guess_cost >= budget:
             break
         guess = pop(grower.waiting, grower.nodes)
         if grower.nodes[guess].left == 0:
@@ -177,15 +197,13 @@ def _expand_batch(grower: Grower) -> None:
 
 @inner
 def _set_step(grower: Grower, node: Node, pull: float, parent_step: float) -> None:
-    """Newton's step, as if the node had further rows, of total hessian `pull`, that ask for the parent's."""
-    node.step = (pull * parent_step - node.gradient) / (
-        max(node.hessian + grower.l2, grower.min_hessian) + pull
-    )
+    weight = max(node.hessian + grower.l2, grower.min_hessian)
+    node.step = newton_step(node.gradient, weight, grower.l1, pull, parent_step)
 
 
 @inline
-def _finish_tree(grower: Grower) -> None:
-    rules, tree, n_places, n_residuals = grower.rules, grower.tree, 2 * grower.n_splits + 1, 0
+def _write_tree(grower: Grower) -> None:
+    rules, tree, n_places = grower.rules, grower.tree, 2 * grower.n_splits + 1
     per_gradient = grower.gradient_scale * grower.gradient_unit
     per_hessian = grower.hessian_scale * grower.hessian_unit
     for index in range(grower.frontier.size):  # guesses that the tree did not reach
@@ -206,18 +224,14 @@ def _finish_tree(grower: Grower) -> None:
         step = node.step * per_hessian / per_gradient
         out.value = float(np.float32(min(max(rules.learning_rate * step, -rules.max_step), rules.max_step)))
         out.feature, out.threshold, out.child, out.missing_right, out.gain = LEAF, 0, 0, 0, 0
-        node.first_residual = n_residuals
-        n_residuals += int(node.count)
-    if rules.measure_leaf:
-        _run(grower, rules.measure_leaf, n_places)
-    for place in range(n_places - 1, -1, -1):
-        node, out = grower.nodes[grower.node_at[place]], tree[place]
-        if node.left:
-            left_cover, right_cover = tree[out.child].cover, tree[out.child + 1].cover
-            if not node.saw_missing:
-                node.missing_right = right_cover > left_cover
-            out.cover, out.missing_right = left_cover + right_cover, node.missing_right
-    _run(grower, rules.update_scores, grower.rows.n_blocks)
+
+
+@inline
+def _finish_tree(grower: Grower) -> None:
+    if grower.rules.measure_leaf:
+        _run(grower, grower.rules.measure_leaf, 2 * grower.n_splits + 1)
+    sum_covers(grower)
+    _run(grower, grower.rules.update_scores, grower.rows.n_blocks)
 
 
 @kernel
@@ -241,7 +255,9 @@ def advance_tree(grower: Grower) -> bool:
             if grower.builds[build].sibling != NONE:
                 _adopt_split(grower, grower.builds[build].sibling, build, 1)
         if not _commit_splits(grower):
-            _finish_tree(grower)
+            _write_tree(grower)
+            if not grower.defers_leaves:
+                _finish_tree(grower)
             grower.stage = NEW_TREE
             return True
         _expand_batch(grower)

@@ -1,5 +1,7 @@
 """Summing the words of a node's rows, by bin, for one panel of features."""
 
+from itertools import product
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,7 +15,7 @@ from fastensemble_kernels.cpu.boosting.state import (
     Grower,
     Scratch,
 )
-from fastensemble_kernels.cpu.boosting.tally import CELLS, dense_tallier, drainer
+from fastensemble_kernels.cpu.boosting.tally import CELLS, dense_tallier, drainer, is_drawn
 from fastensemble_kernels.intrinsics import (
     address_of,
     atomic_add,
@@ -64,9 +66,18 @@ def _list_next_rows(grower: Grower, node: int, chunk: Chunk, streams: bool) -> i
     return count
 
 
-@variants((1,), (2,))
-def histogram_task(n_words: int) -> Kernel:
-    drain, add_chunk = drainer(n_words), dense_tallier(n_words)
+@inline
+def _list_drawn_features(grower: Grower, panel: int, chunk: Chunk) -> int:
+    first_slot, count = grower.panels.first_slot[panel], 0
+    for slot in range(first_slot, grower.panels.first_slot[panel + 1]):
+        chunk.features[count] = slot - first_slot
+        count += is_drawn(grower, slot)
+    return count
+
+
+@variants(*product((1, 2), (False, True)))
+def histogram_task(n_words: int, draws_columns: bool) -> Kernel:
+    drain, add_chunk = drainer(n_words, draws_columns), dense_tallier(n_words, draws_columns)
 
     @inline
     def gather_rows(chunk: Chunk, bins: NDArray[np.uint8], words: NDArray[np.int64]) -> None:
@@ -98,6 +109,10 @@ def histogram_task(n_words: int) -> Kernel:
         panels, chunk, is_dense = grower.panels, scratch.chunk, panel < grower.panels.n_dense
         streams = is_dense and node == 0 and grower.nodes[0].count > STREAMED_SHARE * grower.rows.n_rows
         bins, words = grower.bins.by_row + panel * grower.bins.stride * PANEL_BYTES, grower.words
+        n_features = panels.first_slot[panel + 1] - panels.first_slot[panel]
+        if draws_columns and is_dense:
+            n_features = _list_drawn_features(grower, panel, chunk)
+            chunk.stop_block = chunk.stop_block if n_features else 0
         n_next = _list_next_rows(grower, node, chunk, streams)
         while True:
             chunk.rows, chunk.next_rows, chunk.count = chunk.next_rows, chunk.rows, n_next
@@ -108,7 +123,6 @@ def histogram_task(n_words: int) -> Kernel:
                 chunk.bins, chunk.words = scratch.near_bins, scratch.near_words
                 gather_rows(chunk, bins, words)
             if is_dense:
-                n_features = panels.first_slot[panel + 1] - panels.first_slot[panel]
                 add_chunk(chunk, n_features, scratch.tally, address_of(bins), address_of(words))
             else:
                 add_entries(grower, panel, chunk, scratch.tally)

@@ -8,6 +8,7 @@ and then in order of rank.
 import numpy as np
 from numpy.typing import NDArray
 
+from fastensemble_kernels.cpu.boosting.constraints import bounded_gains, bounded_toll, may_interact
 from fastensemble_kernels.cpu.boosting.histogram import histogram_of, rows_in
 from fastensemble_kernels.cpu.boosting.state import (
     COUNT,
@@ -20,11 +21,11 @@ from fastensemble_kernels.cpu.boosting.state import (
     Node,
     Split,
 )
-from fastensemble_kernels.cpu.boosting.tally import cells_of
+from fastensemble_kernels.cpu.boosting.tally import cells_of, is_drawn
 from fastensemble_kernels.cpu.gains import squares_gain
 from fastensemble_kernels.cpu.hashing import below, column_rank, mix
-from fastensemble_kernels.intrinsics import count_ones, on_stack, trailing_zeros
-from fastensemble_kernels.jit import inline, inner, kernel
+from fastensemble_kernels.intrinsics import call, count_ones, on_stack, trailing_zeros
+from fastensemble_kernels.jit import Kernel, inline, inner, kernel, variants
 from fastensemble_kernels.layout import MAX_BINS, MISSING_BIN
 from fastensemble_kernels.vectors import (
     Vector,
@@ -50,7 +51,7 @@ def can_split(grower: Grower, node: Node) -> bool:
 
 @inline
 def _rank(grower: Grower, node: Node, feature: int) -> int:
-    return column_rank(node.key, grower.bins.column[feature], grower.bins.n_columns)
+    return column_rank(node.key, grower.column[feature], grower.rules.n_columns)
 
 
 @inner
@@ -66,16 +67,30 @@ def beats(grower: Grower, node: Node, tier: int, gain: float, feature: int, best
 
 
 @inline
-def _gains(
-    grower: Grower, node: Node, left_gradient: Vector, left_hessian: Vector, left_count: Vector
+def _free_toll(grower: Grower, node: Node) -> float:
+    """What it costs to regularise two leaves in place of one."""
+    l2 = grower.l2
+    return node.gradient * node.gradient * l2 / ((node.hessian + l2) * (node.hessian + 2 * l2))
+
+
+@inline
+def _free_gains(
+    grower: Grower, node: Node, feature: int, gradient: Vector, hessian: Vector, toll: float
 ) -> Vector:
-    """Before the toll, and 0 where a side would be too small."""
-    l2, fewest = grower.l2, grower.rules.min_leaf_rows
-    left, right = convert(left_hessian, np.float32), convert(node.hessian - left_hessian, np.float32)
-    right_gradient = convert(node.gradient - left_gradient, np.float32)
-    gain = squares_gain(convert(left_gradient, np.float32), left + l2, right_gradient, right + l2)
-    is_valid = (left_count >= fewest) & (left_count <= node.count - fewest)
-    return where(is_valid & (left >= grower.min_hessian) & (right >= grower.min_hessian), gain, 0)
+    """From the sums of the left side."""
+    left, right = convert(hessian, np.float32), convert(node.hessian - hessian, np.float32)
+    left_gradient, right_gradient = (
+        convert(gradient, np.float32),
+        convert(node.gradient - gradient, np.float32),
+    )
+    return squares_gain(left_gradient, left + grower.l2, right_gradient, right + grower.l2) - toll
+
+
+@inline
+def _fills_both_sides(grower: Grower, node: Node, hessian: Vector, count: Vector) -> Vector:
+    left, right = convert(hessian, np.float32), convert(node.hessian - hessian, np.float32)
+    has_rows = (count >= grower.rules.min_leaf_rows) & (count <= node.count - grower.rules.min_leaf_rows)
+    return has_rows & (left >= grower.min_hessian) & (right >= grower.min_hessian)
 
 
 @inline
@@ -95,68 +110,56 @@ def _draw_thresholds(
     return where(thresholds < stop, thresholds, first)
 
 
-@inner
-def _scan_feature(
-    grower: Grower, node: Node, slot: int, runs: NDArray[np.float64], tier: int, best: Split
-) -> None:
-    n_cells = cells_of(grower, slot)
-    feature = grower.bins.feature_at[slot]
-    gradients, hessians, counts = runs + GRADIENT * n_cells, runs + HESSIAN * n_cells, runs + COUNT * n_cells
-    gains, drawn = on_stack(MAX_BINS, np.float32), on_stack(LANES, np.int32)
-    # What it costs to regularise two leaves in place of one.
-    toll = (
-        node.gradient
-        * node.gradient
-        * grower.l2
-        / ((node.hessian + grower.l2) * (node.hessian + 2 * grower.l2))
-    )
-    for missing_right in range(1 + (counts[MISSING_BIN] > 0)):
-        # What leaves the left side when the missing values go right.
-        gradient = missing_right * gradients[MISSING_BIN]
-        hessian = missing_right * hessians[MISSING_BIN]
-        count = missing_right * counts[MISSING_BIN]
-        if grower.rules.max_thresholds:
-            store(drawn, _draw_thresholds(grower, node, feature, counts, n_cells, count))
-            left_gradient, left_hessian = gather(gradients, drawn, LANES), gather(hessians, drawn, LANES)
-            top = (
-                _gains(
-                    grower,
-                    node,
-                    left_gradient - gradient,
-                    left_hessian - hessian,
-                    gather(counts, drawn, LANES) - count,
-                )
-                - toll
-            )
-            store(gains, top)
-        else:
-            top = full(LANES, 0, np.float32)
-            for cell in range(0, n_cells, LANES):
-                left_gradient, left_hessian = load(gradients + cell, LANES), load(hessians + cell, LANES)
-                gain = (
-                    _gains(
-                        grower,
-                        node,
-                        left_gradient - gradient,
-                        left_hessian - hessian,
-                        load(counts + cell, LANES) - count,
-                    )
-                    - toll
-                )
-                store(gains + cell, gain)
-                top = maximum(gain, top)
-        top_gain = float(largest(where(top > 0, top, 0)))
-        if (top_gain >= best.gain or tier < best.tier) and beats(grower, node, tier, top_gain, feature, best):
-            cell = 0
-            while bits(load(gains + cell, LANES) == top_gain) == 0:
-                cell += LANES
-            cell += trailing_zeros(bits(load(gains + cell, LANES) == top_gain))
-            cell = drawn[cell] if grower.rules.max_thresholds else cell
-            best.gain, best.tier, best.feature, best.threshold = top_gain, tier, feature, cell
-            best.missing_right, best.saw_missing = missing_right, counts[MISSING_BIN] > 0
-            best.gradient = gradients[cell] - gradient
-            best.hessian = hessians[cell] - hessian
-            best.count = counts[cell] - count
+@variants((False,), (True,))
+def feature_scanner(is_constrained: bool) -> Kernel:
+    toll_of, gains_of = (bounded_toll, bounded_gains) if is_constrained else (_free_toll, _free_gains)
+
+    @kernel
+    def scan_feature(
+        grower: Grower, node: Node, slot: int, runs: NDArray[np.float64], tier: int, best: Split
+    ) -> None:
+        n_cells, feature = cells_of(grower, slot), grower.bins.feature_at[slot]
+        if is_constrained and not may_interact(grower, node, feature):
+            return
+        gradients, hessians = runs + GRADIENT * n_cells, runs + HESSIAN * n_cells
+        counts, toll = runs + COUNT * n_cells, toll_of(grower, node)
+        gains, drawn = on_stack(MAX_BINS, np.float32), on_stack(LANES, np.int32)
+        for missing_right in range(1 + (counts[MISSING_BIN] > 0)):
+            # What leaves the left side when the missing values go right.
+            gradient = missing_right * gradients[MISSING_BIN]
+            hessian = missing_right * hessians[MISSING_BIN]
+            count = missing_right * counts[MISSING_BIN]
+            if grower.rules.max_thresholds:
+                store(drawn, _draw_thresholds(grower, node, feature, counts, n_cells, count))
+                left_gradient = gather(gradients, drawn, LANES) - gradient
+                left_hessian = gather(hessians, drawn, LANES) - hessian
+                fills = _fills_both_sides(grower, node, left_hessian, gather(counts, drawn, LANES) - count)
+                top = where(fills, gains_of(grower, node, feature, left_gradient, left_hessian, toll), 0)
+                store(gains, top)
+            else:
+                top = full(LANES, 0, np.float32)
+                for cell in range(0, n_cells, LANES):
+                    left_gradient = load(gradients + cell, LANES) - gradient
+                    left_hessian = load(hessians + cell, LANES) - hessian
+                    fills = _fills_both_sides(grower, node, left_hessian, load(counts + cell, LANES) - count)
+                    gain = where(fills, gains_of(grower, node, feature, left_gradient, left_hessian, toll), 0)
+                    store(gains + cell, gain)
+                    top = maximum(gain, top)
+            top_gain = float(largest(where(top > 0, top, 0)))
+            may_win = top_gain >= best.gain or tier < best.tier
+            if may_win and beats(grower, node, tier, top_gain, feature, best):
+                cell = 0
+                while bits(load(gains + cell, LANES) == top_gain) == 0:
+                    cell += LANES
+                cell += trailing_zeros(bits(load(gains + cell, LANES) == top_gain))
+                cell = drawn[cell] if grower.rules.max_thresholds else cell
+                best.gain, best.tier, best.feature, best.threshold = top_gain, tier, feature, cell
+                best.missing_right, best.saw_missing = missing_right, counts[MISSING_BIN] > 0
+                best.gradient = gradients[cell] - gradient
+                best.hessian = hessians[cell] - hessian
+                best.count = counts[cell] - count
+
+    return scan_feature
 
 
 @inline
@@ -181,14 +184,16 @@ def _scan_if_sampled(grower: Grower, number: int, slot: int, is_fallback: bool, 
     n_cells, tier = cells_of(grower, slot), 0
     if not can_split(grower, node) or rows_in(runs, n_cells) < grower.rules.min_leaf_rows:
         return
-    if grower.rules.max_features < bins.n_columns:
+    if not is_drawn(grower, slot):
+        return
+    if grower.rules.max_features < grower.rules.n_columns:
         rank = _rank(grower, node, bins.feature_at[slot])
         tier = rank if rank >= grower.rules.max_features else 0
     if (tier > 0) == is_fallback and (best.gain <= 0 or tier <= best.tier):
         if slot >= bins.n_dense:
             stored, runs = runs, on_stack(FEATURE_CELLS, np.float64)
             _add_zero_bin(stored, n_cells, bins.zero_bin[bins.feature_at[slot]], node, runs)
-        _scan_feature(grower, node, slot, runs, tier, best)
+        call(grower.rules.scan_feature, grower, node, slot, runs, tier, best)
 
 
 @inline
@@ -214,7 +219,7 @@ def scan_panel(grower: Grower, task: int, worker: int) -> None:
                 for cell in range(0, SUMS * n_cells, LANES):
                     store(rest + cell, load(rest + cell, LANES) - load(runs + cell, LANES))
             _scan_if_sampled(grower, sibling, slot, False, sibling_best)
-    if grower.rules.max_features < grower.bins.n_columns:
+    if grower.rules.max_features < grower.rules.n_columns:
         for side in range(1 + (sibling != NONE)):
             found = found_split(grower, build, side, panel)
             if found.gain <= 0:

@@ -72,8 +72,14 @@ class Rules(Struct):
     min_split_rows: int
     min_leaf_rows: int
     min_hessian: float
-    max_features: int
+    min_gain: float
+    n_columns: int  # that a tree draws
+    max_features: int  # of those
     max_thresholds: int  # tried for one feature in one node, up to LANES; 0 for all
+    monotone: NDArray[np.int8]  # by column; may be null
+    sets: NDArray[np.int64]  # (n_set_words, columns): a bit for each set of interacting columns that holds it
+    n_set_words: int
+    l1: float
     l2: float
     smoothing: float  # in rows
     learning_rate: float
@@ -83,10 +89,14 @@ class Rules(Struct):
     total_row_bits: int  # the table has fewer than 2**total_row_bits rows
     weight_scale: float  # turns weights into integers
     guess_cost: int  # splits of the budget to set aside for each node that is expanded on a guess
+    ranks_guesses: int  # whether only those that beat the next guess count, which makes for fewer batches
+    draw_columns: int  # may be 0
     make_words: int
     partition: int
     build_histogram: int
     scan_panel: int
+    scan_feature: int
+    bound_children: int  # may be 0
     measure_leaf: int  # may be 0
     update_scores: int
 
@@ -108,10 +118,13 @@ class Split(Struct):
 class Node(Struct):
     key: int  # a hash of the path from the root
     depth: int
+    parent: int
     gradient: float
     hessian: float
     count: float
     step: float  # Newton's, in a histogram's units
+    lower: float  # bounds on the step, which guide the search under monotonic constraints
+    upper: float
     histogram: int  # its place in the pool, or NONE
     gain: float
     feature: int
@@ -122,8 +135,10 @@ class Node(Struct):
     left_hessian: float
     left_count: float
     left: int  # 0 until it is expanded; the right child follows the left one
-    place: int  # in the finished tree
-    first_residual: int  # a leaf's place in the line search's buffers
+    place: int  # in the finished tree, or NONE
+    weight: int  # of a leaf's rows, as integers
+    weight_below: int  # of those below the digits of its quantile that the line search has found
+    quantile: int  # those digits
 
 
 class Build(Struct):
@@ -153,6 +168,7 @@ class Chunk(Struct):
     count: int
     rows: NDArray[np.int32]
     next_rows: NDArray[np.int32]
+    features: NDArray[np.uint8]  # those of the panel in hand that the tree drew
     bins: NDArray[np.uint8]  # of `rows`, side by side
     words: NDArray[np.int64]
 
@@ -167,7 +183,7 @@ class Scratch(Struct):
     near_words: NDArray[np.int64]
     spare_rows: NDArray[np.uint16]
     column: NDArray[np.uint8]  # a sparse feature, spelled out for one block
-    digit_weights: NDArray[np.int64]
+    leaf_sums: NDArray[np.int64]
 
 
 class Grower(Struct):
@@ -187,6 +203,7 @@ class Grower(Struct):
     key: int
     pause_after: int  # units of work
     defers_scans: int  # pause between building histograms and scanning them, so that shares can be summed
+    defers_leaves: int  # stop when the splits are known, and leave the rest of the tree to the caller
     work: int
     cells_added: int  # totals over all the trees, for benchmarks
     rows_moved: int
@@ -195,15 +212,22 @@ class Grower(Struct):
     hessian_scale: float
     gradient_unit: float  # from an integer to a histogram's float
     hessian_unit: float
-    l2: float  # in a histogram's units
+    l1: float  # in a histogram's units
+    l2: float
     min_hessian: float
+    min_gain: float
+    column: NDArray[
+        np.int64
+    ]  # by feature: its column's number in this tree, which drew those that come first
 
     words: NDArray[np.int64]
     order: NDArray[np.uint16]
     spans: NDArray[np.int32]  # (nodes, n_blocks, 2)
     block_sums: NDArray[np.int64]  # (n_blocks, SUMS)
-    residuals: NDArray[np.uint32]
+    residuals: NDArray[np.uint32]  # beside `order`
     residual_weights: NDArray[np.int64]
+    leaf_sums: NDArray[np.int64]  # by place: what shares add up between the passes over a leaf; or null
+    leaf_pass: int  # the one to make, if there are `leaf_sums`
 
     nodes: Records[Node]
     n_nodes: int

@@ -12,6 +12,7 @@ from fastensemble_kernels.cpu.boosting.state import (
     GRADIENT,
     GRADIENT_SHIFT,
     HESSIAN,
+    LANES,
     SUMS,
     Chunk,
     Grower,
@@ -46,6 +47,12 @@ def cells_of(grower: Grower, slot: int) -> int:
 
 
 @inline
+def is_drawn(grower: Grower, slot: int) -> bool:
+    """Whether the tree may use the feature."""
+    return grower.column[grower.bins.feature_at[slot]] < grower.rules.n_columns
+
+
+@inline
 def _unpack_packed(tally: NDArray[np.int64]) -> tuple[Vector, Vector]:
     word = load(tally, CELLS)
     return convert(word >> GRADIENT_SHIFT, np.int32), word & (1 << GRADIENT_SHIFT) - 1
@@ -57,7 +64,7 @@ def _unpack_wide(tally: NDArray[np.int64]) -> tuple[Vector, Vector]:
     return every(words, 2, 0), every(words, 2, 1)
 
 
-def drainer(n_words: int) -> Callable[..., None]:
+def drainer(n_words: int, draws_columns: bool) -> Callable[..., None]:
     unpack, integer = (_unpack_packed, np.int32) if n_words == 1 else (_unpack_wide, np.int64)
     group_words, count_word = n_words * CELLS, n_words - 1
 
@@ -80,6 +87,9 @@ def drainer(n_words: int) -> Callable[..., None]:
             tally = scratch.tally + n_words * panels.tally_cell[slot]
             n_cells = cells_of(grower, slot)
             runs = target + SUMS * (panels.first_cell[slot] - panels.first_cell[first_slot])
+            if draws_columns and panel < panels.n_dense and not is_drawn(grower, slot):
+                runs[SUMS * n_cells - 1] = 0
+                continue
             is_fresh = scratch.drained[slot - first_slot] == 0
             if not is_final or (skips_empty and is_fresh):
                 seen = load(tally, group_words)
@@ -106,18 +116,20 @@ def drainer(n_words: int) -> Callable[..., None]:
     return drain
 
 
-def dense_tallier(n_words: int) -> Callable[..., None]:
+def dense_tallier(n_words: int, draws_columns: bool) -> Callable[..., None]:
     @inline
     def add_tile(
         chunk: Chunk, first: int, width: int, tally: NDArray[np.int64], ahead: int, row_bytes: int
     ) -> None:
         """Meanwhile, fetch the next chunk's rows of the array at `ahead`: adding leaves the memory idle."""
-        bins, words, next_rows = chunk.bins + first, chunk.words, chunk.next_rows
-        tally = tally + n_words * MAX_BINS * first
+        listed, skipped = load(chunk.features + first, LANES), 0 if draws_columns else first
+        bins, words, next_rows = chunk.bins + skipped, chunk.words, chunk.next_rows
+        tally = tally + n_words * MAX_BINS * skipped
         for row in range(chunk.count):
             prefetch_for_later(pointer_to(ahead + next_rows[row] * row_bytes, np.uint8))
             word, row_bins = load(words + n_words * row, n_words), bins + row * PANEL_BYTES
-            for feature in range(width):
+            for index in range(width):
+                feature = np.int64(lane(listed, index)) if draws_columns else index
                 cell = tally + n_words * MAX_BINS * feature + n_words * row_bins[feature]
                 store(cell, load(cell, n_words) + word)
 

@@ -59,6 +59,11 @@ def choose_scales(grower: Grower) -> None:
     grower.gradient_unit = 2.0**SUM_BITS / sum_limit
     grower.hessian_unit = 2.0**SUM_BITS / _power_above(sum_limit + rules.l2 * grower.hessian_scale)
     grower.l2 = rules.l2 * grower.hessian_scale * grower.hessian_unit
+    per_gradient = grower.gradient_scale * grower.gradient_unit
+    grower.l1 = rules.l1 * per_gradient
+    grower.min_gain = (
+        rules.min_gain * (per_gradient * per_gradient) / (grower.hessian_scale * grower.hessian_unit)
+    )
     grower.min_hessian = max(rules.min_hessian * grower.hessian_scale, 1.0) * grower.hessian_unit
 
 
