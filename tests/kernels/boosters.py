@@ -26,10 +26,6 @@ def features_for(X):
 
 
 def bins_for(X, features, as_sparse=False, rows=slice(None)):
-    if len(X[rows]) == 0:
-        bins = bins_for(np.vstack([X, np.zeros(X.shape[1])]), features, as_sparse, slice(-1, None))
-        bins.n_rows = 0
-        return bins
     whole, share = (
         Table(*each.shape, sparse.csr_array(each) if as_sparse else each) for each in (X, X[rows])
     )

@@ -103,13 +103,3 @@ def mean_losses(task: BoostingTask, stages: Iterable[NDArray[np.float32]]) -> ND
         losses.append(rows.evaluate(team, task.loss.parameter)[1] / rows.loss_unit)
     weights = task.is_validation if task.weights is None else task.weights[task.is_validation]
     return np.array(losses) / weights.sum(dtype=np.float64)
-
-
-def new_rows(task: BoostingTask, scales: Scales, shares: int) -> RowArrays:
-    rows = RowArrays(task, shares)
-    rows.loss_scale = rows.parts.memory["loss_scale"] = scales.loss_scale
-    return rows
-
-
-def evaluate_rows(team: Team, kernel: str, rows: RowArrays, parameter: float) -> list[float]:
-    return [loss / rows.loss_unit for loss in rows.evaluate(team, parameter)]
