@@ -101,11 +101,23 @@ def _file_batches(
                 else pa.repeat(pa.scalar(in_path[each], own.field(each).type), len(batch))
                 for each in wanted
             }
-            table = pa.table(arrays)
             if has_types:
-                table = table.cast(pa.schema(map(dataset.schema.field, wanted)))
+                arrays = {
+                    each: _cast(array, dataset.schema.field(each), name) for each, array in arrays.items()
+                }
+            table = pa.table(arrays)
             yield f"{name} (from its row {first_row})" if first_row else name, table
             first_row += len(batch)
+
+
+def _cast(array: Any, field: Any, name: str) -> Any:
+    try:
+        return array.cast(field.type)
+    except pa.ArrowException as error:
+        raise ValueError(
+            f"In {name}: Column {field.name!r} holds {array.type}, which does not fit the dataset's "
+            f"{field.type} ({error}). Give it one type throughout."
+        ) from error
 
 
 @contextmanager

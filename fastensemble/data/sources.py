@@ -1,5 +1,6 @@
 """Open any supported container as a source of columns, without reading or copying them yet."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -59,6 +60,10 @@ def open_table(X: Any) -> Source:
         raise TypeError(
             "X is a Dask collection, which only the fit and prediction methods of boosting, forests and "
             "trees take. Pass X.compute(), or call this method on each partition."
+        )
+    if isinstance(X, str | os.PathLike) or type(X).__module__ == "pyarrow._dataset":
+        raise TypeError(
+            f"X is {X!r:.200}, not a table. For Parquet files, pass fastensemble.Batches(X, target=...)."
         )
     if is_on_device(X):
         source = _open_device_array(X)
