@@ -68,7 +68,7 @@ class Forest(Checkpointed, TreeRules):
     max_samples: float | None = parameter(None, integer(1) | FRACTION | NONE)
     oob_score: Any = parameter(False, BOOLEAN | CALLABLE)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to an array, a sparse matrix or a frame. Weights are relative; a row of weight 0 is absent."""
         if is_collection(X):
             return fit_on_cluster(locals())

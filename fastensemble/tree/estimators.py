@@ -59,7 +59,7 @@ class DecisionTree(TreeRules):
 
     _each_tree_balanced = "balanced"
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to an array, a sparse matrix or a frame. Weights are relative; a row of weight 0 is absent."""
         if is_collection(X):
             return fit_on_cluster(locals())
@@ -68,7 +68,7 @@ class DecisionTree(TreeRules):
         self._adopt(grove.data, {"model_": grove.model(tree)})
         return self
 
-    def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
+    def cost_complexity_pruning_path(self, X: Any, y: Any = None, sample_weight: Any = None) -> Bunch:
         """Grow the unpruned tree, and list its best subtrees from the largest to the root alone.
 
         Returns `ccp_alphas`, the lowest `ccp_alpha` that gives each, with their `impurities` and `n_leaves`.
