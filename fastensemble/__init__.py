@@ -4,6 +4,8 @@ from fastensemble.boosting.estimators import GradientBoostingClassifier, Gradien
 from fastensemble.boosting.scoring import offset_scorer
 from fastensemble.boosting.supervision import Stage
 from fastensemble.compilation import warmup
+from fastensemble.data.batches import Batches, predict_batches
+from fastensemble.data.binned import BinnedTable
 from fastensemble.forest.estimators import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
@@ -24,6 +26,8 @@ __all__ = [
     "AdaBoostRegressor",
     "BaggingClassifier",
     "BaggingRegressor",
+    "Batches",
+    "BinnedTable",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
     "ExtraTreesClassifier",
@@ -40,5 +44,6 @@ __all__ = [
     "VotingRegressor",
     "load",
     "offset_scorer",
+    "predict_batches",
     "warmup",
 ]

@@ -86,7 +86,7 @@ class Bagging(Copies):
     bootstrap_features: bool = parameter(False, BOOLEAN)
     oob_score: Any = parameter(False, BOOLEAN | CALLABLE)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any) -> Self:
         """Fit to any table that the learner takes. Weights are relative; a row of weight 0 is absent."""
         learner, seed, routed = self._prepare(fit_params)
         if is_our_tree(learner):

@@ -83,7 +83,7 @@ class AdaBoost(Copies):
     n_estimators: int = parameter(50, integer(1))
     learning_rate: float = parameter(1.0, number(0, 1e100, "()"))
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any) -> Self:
         """Fit to any table that the learner takes. Weights are relative; a row of weight 0 is absent."""
         learner, seed, routed = self._prepare(fit_params)
         method = self._method_of(learner)

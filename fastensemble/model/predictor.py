@@ -76,7 +76,7 @@ class Predictor:
     def predict(self, table: Table, link: int, n_threads: int) -> NDArray[np.float64]:
         """(rows, outputs), or two columns of probabilities for the logistic links."""
         is_few = table.n_rows <= FEW_ROWS and table.n_rows * table.n_columns <= FEW_CELLS
-        if is_few and not table.columns and table.resident is None:
+        if is_few and not table.columns and table.resident is None and not table.is_streamed:
             block = table.matrix if table.selection is None else table.matrix_rows()
             few = self.predict_few(
                 np.asarray(block.toarray() if table.is_sparse else block, np.float64), link
@@ -168,6 +168,7 @@ class Predictor:
         return self.n_outputs + (link in TWO_COLUMN_LINKS)
 
     def _over_ranges(self, function: Callable[[slice], Any], table: Table, n_threads: int) -> list[Any]:
+        self.binner.prepare(table)
         n_threads = min(n_threads, 1 + table.n_rows * self.row_cost // THREADED_WORK)
         most_rows = min(BATCH_BYTES // (self.n_used + 8 * self.n_outputs) + 1, MAX_BATCH_ROWS)
         return map_in_threads(function, row_ranges(table.n_rows, n_threads, most_rows), n_threads)
