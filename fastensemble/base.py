@@ -172,9 +172,15 @@ class TreeEstimator(Explainable, BaseEstimator):
         weights = read_weights(to_host(sample_weight, n_threads), table.n_rows)
         if classes is not None and class_weight is not None:
             factors = class_factors(class_weight, classes, target, weights)
+        if table.is_streamed and classes is not None and self._takes_narrow_labels():
+            target = target.astype(np.min_scalar_type(-len(classes)))
         examples = weighted_examples(backend.place(table, n_threads), target, weights, factors)
         seed = seed_from(self.random_state) if earlier is None else self._seed
         return TrainingSet(schema, examples, examples.present(), classes, factors, seed, outputs, monotone)
+
+    def _takes_narrow_labels(self) -> bool:
+        """Whether the classes of a large table may be numbered in fewer than 32 bits, to save memory."""
+        return False
 
     def _read_target(
         self, y: Any, n_rows: int, n_threads: int

@@ -32,6 +32,43 @@ class Vectors(NamedTuple):
     library: Any  # a Narwhals implementation, or None
 
 
+class JoinedVectors:
+    """Those of all the batches. They grow in place: the allocator would keep the memory of many pieces."""
+
+    def __init__(self, name: str, first: Vectors | None) -> None:
+        self.name, self.first, self.n_rows = name, first, 0
+        self.arrays = [] if first is None else [np.empty(0, array.dtype) for array in first.arrays]
+
+    def add(self, vectors: Vectors | None) -> None:
+        if _described(vectors) != _described(self.first):
+            raise ValueError(
+                f"{self.name} is {_described(vectors)}, but was {_described(self.first)} in the first batch. "
+                "Give it one type throughout."
+            )
+        if vectors is None:
+            return
+        start, self.n_rows = self.n_rows, self.n_rows + len(vectors.arrays[0])
+        for index, part in enumerate(vectors.arrays):
+            array = self.arrays[index].astype(np.result_type(self.arrays[index], part), copy=False)
+            if len(array) < self.n_rows:
+                array.resize(self.n_rows + start // 4, refcheck=False)
+            array[start : self.n_rows], self.arrays[index] = part, array
+
+    def whole(self) -> Any:
+        """As a user would pass them: None, a vector, a matrix or a frame."""
+        if self.first is None:
+            return None
+        for array in self.arrays:
+            array.resize(self.n_rows, refcheck=False)
+        if self.first.labels is None or self.first.library is None:
+            return self.arrays[0] if len(self.arrays) == 1 else np.column_stack(self.arrays)
+        columns: Any = {
+            label: array.tolist() if array.dtype == object else array
+            for label, array in zip(self.first.labels, self.arrays, strict=True)
+        }
+        return nw.from_dict(columns, backend=self.first.library).to_native()
+
+
 @dataclass(frozen=True)
 class BatchColumns:
     columns: list[Column]
@@ -55,8 +92,8 @@ def read_batch(
         return column, _checksum(column)
 
     results = map_in_threads(read, range(source.n_columns), threads_for(source.n_rows, n_threads))
-    y, y_sums = read_vectors(batch.y, "y", source.n_rows)
-    weights, weight_sums = read_vectors(batch.weights, "sample_weight", source.n_rows)
+    y, y_sums = _read_vectors(batch.y, "y", source.n_rows)
+    weights, weight_sums = _read_vectors(batch.weights, "sample_weight", source.n_rows)
     if weights is not None:
         _check_weights(weights)
     sums = np.array([source.n_rows, *(checksum for _, checksum in results), *y_sums, *weight_sums], np.int64)
@@ -82,32 +119,15 @@ def in_order_of(layout: Schema, source: Source) -> Source:
     return layout.aligned(source, "the model")
 
 
-def require_like(first: Vectors | None, vectors: Vectors | None, name: str) -> None:
-    def described(each: Vectors | None) -> str:
-        return "absent" if each is None else f"{', '.join(each.kinds)}{f' {each.labels}' * bool(each.labels)}"
-
-    if described(vectors) != described(first):
-        raise ValueError(
-            f"{name} is {described(vectors)}, but was {described(first)} in the first batch. "
-            "Give it one type throughout."
-        )
+def own_copy(y: Any, n_rows: int) -> Any:
+    """Of a target that was passed whole."""
+    vectors, _ = _read_vectors(y, "y", n_rows)
+    joined = JoinedVectors("y", vectors)
+    joined.add(vectors)
+    return joined.whole()
 
 
-def joined_vectors(parts: list[Vectors | None]) -> Any:
-    """As a user would pass them: a vector, a matrix or a frame."""
-    if (first := parts[0]) is None:
-        return None
-    arrays = [np.concatenate(runs) for runs in zip(*(part.arrays for part in parts if part), strict=True)]
-    if first.labels is None or first.library is None:
-        return arrays[0] if len(arrays) == 1 else np.column_stack(arrays)
-    columns: Any = {
-        label: array.tolist() if array.dtype == object else array
-        for label, array in zip(first.labels, arrays, strict=True)
-    }
-    return nw.from_dict(columns, backend=first.library).to_native()
-
-
-def read_vectors(values: Any, name: str, n_rows: int) -> tuple[Vectors | None, list[int]]:
+def _read_vectors(values: Any, name: str, n_rows: int) -> tuple[Vectors | None, list[int]]:
     """With the checksum of each column."""
     if values is None:
         return None, []
@@ -132,15 +152,20 @@ def read_vectors(values: Any, name: str, n_rows: int) -> tuple[Vectors | None, l
     return Vectors(arrays, kinds, labels, library), list(map(_checksum, columns))
 
 
+def _described(vectors: Vectors | None) -> str:
+    if vectors is None:
+        return "absent"
+    return ", ".join(vectors.kinds) + (f" in the columns {vectors.labels}" if vectors.labels else "")
+
+
 def _values_of(column: Column, name: str) -> NDArray[Any]:
-    """A copy, since a source may fill the same buffer again."""
     if column.kind not in (NUMBERS, TEXT):
         raise ValueError(f"{name} holds {column.kind}. Convert it to numbers or strings.")
     column = plain(column)
     refuse_rows(column.missing_values(), np.broadcast_to(np.nan, column.n_rows), f"{name} is missing")
     if column.values.dtype.kind == "f":
         refuse_rows(np.isinf(column.values), column.values, f"{name} is infinite")
-    return column.values.copy()
+    return column.values
 
 
 def _check_weights(weights: Vectors) -> None:

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing  # which is in scikit-learn's API reference
 
 from fastensemble.data import edges
-from fastensemble.data.batch_reading import joined_vectors, read_vectors
+from fastensemble.data.batch_reading import own_copy
 from fastensemble.data.batches import Batches, is_parquet
 from fastensemble.data.device import to_host
 from fastensemble.data.features import Features, numeric_features
@@ -117,7 +117,7 @@ class BinnedTable(LargeTable):
         source.directory = checked_directory(directory) or source.directory
         reading = Reading("BinnedTable", None, True, categorical_features, sample_weight, n_threads)
         schema, table, own_y, weights = source._contents(reading).with_arguments(None, sample_weight)
-        self.y = own_y if y is None else joined_vectors([read_vectors(y, "y", table.n_rows)[0]])
+        self.y = own_y if y is None else own_copy(y, table.n_rows)
         weights = read_weights(to_host(weights), table.n_rows)
         self.sample_weight = None if weights is None else weights.copy()
         present = table if weights is None or weights.all() else table.take(np.flatnonzero(weights))

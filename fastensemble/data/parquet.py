@@ -28,6 +28,7 @@ def parquet_batches(source: Any, columns: list[Name] | None, others: list[Name])
             yield from _scanned(dataset, _wanted(dataset.schema, columns, others))
         for fragment in fragments or ():
             yield from _file_batches(dataset, fragment, is_dataset, columns, others)
+    pa.default_memory_pool().release_unused()  # hundreds of megabytes, which the fit can use
 
 
 def _dataset(path: Any) -> Any:

@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 
 from fastensemble.data import edges
 from fastensemble.data.batch_reading import (
+    JoinedVectors,
     Vectors,
     in_order_of,
-    joined_vectors,
     read_batch,
-    require_like,
     threads_for,
 )
 from fastensemble.data.batches import Batch, Batches, count_of, naming, require_any_rows
@@ -117,24 +116,23 @@ class Survey:
         self.surveyor, self.layout = surveyor, first.layout
         surveyor.layout = first.layout
         self.columns = [ColumnSurvey(subject_of(first.layout.labels, at)) for at in range(len(first.columns))]
-        self.batches: list[BatchSurvey] = []
+        self.y, self.weights = JoinedVectors("y", first.y), JoinedVectors("sample_weight", first.weights)
+        self.requested, self.checksums, self.absent = first.requested, dict[int, int](), [first.absent[:0]]
         self.sampled, self.draws, self.n_rows = first.sampled[:0], first.draws[:0], 0
 
     def add(self, batch: BatchSurvey) -> None:
-        self.batches.append(
-            batch._replace(columns=[], sampled=self.sampled[:0].copy(), draws=np.empty(0, "f4"))
-        )
-        first = self.batches[0]
         if (batch.layout.n_columns, batch.layout.labels) != (self.layout.n_columns, self.layout.labels):
             raise ValueError(
                 "The columns differ from those of the first batch. Give every batch the same ones."
             )
-        require_like(first.y, batch.y, "y")
-        require_like(first.weights, batch.weights, "sample_weight")
+        self.y.add(batch.y)
+        self.weights.add(batch.weights)
         for position, (column, part) in enumerate(zip(self.columns, batch.columns, strict=True)):
             column.add(part)
             if column.tally is None:
                 self.surveyor.untallied.add(position)
+        self.checksums[self.n_rows] = batch.checksum
+        self.absent.append(batch.absent)
         self.n_rows += batch.n_rows
         self.surveyor.n_absent += len(batch.absent)
         self.sampled, self.draws = np.append(self.sampled, batch.sampled), np.append(self.draws, batch.draws)
@@ -143,7 +141,7 @@ class Survey:
 
     def contents(self, source: Batches) -> Contents:
         self._thin_sample()
-        reading, requested = self.surveyor.reading, self.batches[0].requested
+        reading, requested = self.surveyor.reading, self.requested
         encodings = {
             position: column.encoding(
                 None if reading.schema is None else reading.schema.encoding(position),
@@ -164,21 +162,14 @@ class Survey:
                 sample[position] = encoding.encode(joined(column.sample), subject)
                 if column.tally is not None:
                     tallies[position] = encoding.encode(column.tally.values, subject), column.tally.counts
-        starts = np.cumsum([0, *(batch.n_rows for batch in self.batches)])
-        checksums = {int(start): batch.checksum for start, batch in zip(starts, self.batches, strict=False)}
-        absent = np.concatenate([batch.absent for batch in self.batches])
         matrix = StreamedMatrix(
             source,
-            starts,
-            BatchReader(schema, checksums, reading.n_threads),
-            Numbers(self.sampled, sample, absent, tallies),
+            np.array([*self.checksums, self.n_rows]),
+            BatchReader(schema, self.checksums, reading.n_threads),
+            Numbers(self.sampled, sample, np.concatenate(self.absent), tallies),
         )
-        return Contents(
-            schema,
-            Table(self.n_rows, schema.n_columns, matrix, codes),
-            joined_vectors([batch.y for batch in self.batches]),
-            joined_vectors([batch.weights for batch in self.batches]),
-        )
+        table = Table(self.n_rows, schema.n_columns, matrix, codes)
+        return Contents(schema, table, self.y.whole(), self.weights.whole())
 
     def _thin_sample(self) -> None:
         is_kept = _is_sampled(self.draws, self.n_rows - self.surveyor.n_absent)
