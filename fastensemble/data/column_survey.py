@@ -36,8 +36,10 @@ class Tally(NamedTuple):
             return cls(Column(column.kind, keys[starts]), counts)
         return cls(Column(column.kind, keys[starts].real.astype(np.int64), None, keys[starts].imag), counts)
 
-    def plus(self, other: "Tally") -> "Tally":
-        return self.of(joined([self.values, other.values]), np.append(self.counts, other.counts))
+    @classmethod
+    def merged(cls, tallies: list["Tally"]) -> "Tally":
+        counts = np.concatenate([each.counts for each in tallies])
+        return cls.of(joined([each.values for each in tallies]), counts)
 
 
 class ColumnPart(NamedTuple):
@@ -86,14 +88,17 @@ def column_part(
 
 @dataclass
 class ColumnSurvey:
-    """`codes` number the levels in the order of their arrival, until `encoding` has ordered them."""
+    """`codes` number the levels in the order of their arrival, until `encoding` has ordered them.
+
+    `tallies` become None once the column has too many distinct values.
+    """
 
     subject: str
     kind: str = NOTHING
     origin: OriginSample | None = None
     extremes: Column | None = None
     sample: list[Column] = field(default_factory=list)
-    tally: Tally | None = field(default_factory=lambda: Tally.of(_missing(0)))
+    tallies: list[Tally] | None = field(default_factory=lambda: [Tally.of(_missing(0))])
     levels: list[Column] = field(default_factory=list)
     arrivals: dict[Any, int] = field(default_factory=dict)
     codes: list[NDArray[Any]] = field(default_factory=list)
@@ -107,17 +112,21 @@ class ColumnSurvey:
         if part.levels is not None:
             self.codes.append(self._arrival_codes(part.levels))
             return
-        self.codes.append(np.broadcast_to(np.int8(0), part.n_rows))
         assert part.sample is not None
         self.sample.append(part.sample)
-        if part.extremes is not None:
+        if part.extremes is None:  # it has no values, so it may yet turn out to be categorical
+            self.codes.append(np.broadcast_to(np.int8(0), part.n_rows))
+        else:
             ends = joined([self.extremes or part.extremes, part.extremes]).values
             self.extremes = Column(part.kind, np.array([ends.min(), ends.max()]))
-            tally = None if self.tally is None or part.tally is None else self.tally.plus(part.tally)
-            self.tally = tally if tally and len(tally.counts) <= MAX_TALLIED else None
+            self.tallies = None if self.tallies is None or part.tally is None else [*self.tallies, part.tally]
+            if self.tallies and sum(len(each.counts) for each in self.tallies) > 2 * MAX_TALLIED:
+                self._merge_tallies()
 
-    def keep_sampled(self, is_kept: NDArray[np.bool_]) -> None:
-        self.sample = [] if self.levels else [rows_of(joined(self.sample), is_kept)]
+    def compact(self, is_sampled: NDArray[np.bool_]) -> None:
+        """Join what the batches gave, and keep only the marked rows of the sample."""
+        self.sample = [] if self.levels else [rows_of(joined(self.sample), is_sampled)]
+        self._merge_tallies()
 
     def encoding(self, earlier: Encoding | None, is_categorical: bool, extends: bool) -> Encoding:
         if earlier is None or (extends and earlier.kind == NOTHING):
@@ -129,6 +138,11 @@ class ColumnSurvey:
         dtype = _code_type(len(encoding.levels if encoding.levels is not None else ()))
         by_arrival = np.append(0, encoding.encode(self._summary(), self.subject)).astype(dtype)
         return np.concatenate([by_arrival.take(codes) for codes in self.codes])
+
+    def _merge_tallies(self) -> None:
+        if self.tallies is not None:
+            total = Tally.merged(self.tallies)
+            self.tallies = [total] if len(total.counts) <= MAX_TALLIED else None
 
     def _summary(self) -> Column:
         """A short column that gets the same encoding as the whole one."""

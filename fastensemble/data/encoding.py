@@ -40,7 +40,7 @@ class Encoding:
 
     def encode(self, column: Column, subject: str) -> NDArray[Any]:
         if column.kind != self.kind and (self.kind != NOTHING or column.kind != NUMBERS):
-            self._require_same_kind(column, subject)
+            self.require_same_kind(column, subject)
             if self.levels is None:
                 return np.full(column.n_rows, np.nan)
             return np.zeros(column.n_rows, dtype=np.int32)
@@ -54,7 +54,7 @@ class Encoding:
         """This encoding with the column's new levels after the old ones."""
         if self.kind == NOTHING:
             return learn_encoding(column, is_categorical=self.levels is not None)
-        self._require_same_kind(column, subject)
+        self.require_same_kind(column, subject)
         if self.levels is None or column.is_empty():
             return self
         self._require_exact_values(column, subject)
@@ -82,7 +82,7 @@ class Encoding:
             column = Column(NUMBERS, seconds, indices=column.indices, slots=column.slots)
         return factorized(column)
 
-    def _require_same_kind(self, column: Column, subject: str) -> None:
+    def require_same_kind(self, column: Column, subject: str) -> None:
         if self.kind not in (column.kind, NOTHING) and not column.is_empty():
             example = (
                 "" if column.kind in TIME_KINDS else f" (such as {column.present_values().item(0)!r:.60})"

@@ -14,7 +14,7 @@ try:
 except ImportError as error:
     raise ImportError("Reading Parquet needs PyArrow. Run pip install 'fastensemble[parquet]'.") from error
 
-BATCH_CELLS, FEWEST_ROWS, MOST_ROWS = 2**23, 2**12, 2**18
+BATCH_CELLS, FEWEST_ROWS, MOST_ROWS = 2**22, 2**12, 2**18
 BUFFER_BYTES = 2**16  # for each column; without one, a whole row group is read at once
 
 

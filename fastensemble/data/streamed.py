@@ -138,7 +138,9 @@ class StreamedMatrix(LargeMatrix):
         totals: dict[int, Tally] = {}
         if rest := [at for at in positions if at not in known]:
             for _, part in self._pass(partial(_tallies_in, absent, rest)):
-                totals = {at: totals[at].plus(tally) if totals else tally for at, tally in part.items()}
+                totals = {
+                    at: Tally.merged([totals[at], tally]) if totals else tally for at, tally in part.items()
+                }
         return {at: known.get(at) or (totals[at].values.values, totals[at].counts) for at in positions}
 
     def _pass(self, function: Callable[[Table, int], R]) -> Iterator[tuple[int, R]]:

@@ -19,7 +19,6 @@ from fastensemble.data.batch_reading import (
     threads_for,
 )
 from fastensemble.data.batches import Batch, Batches, count_of, naming, require_any_rows
-from fastensemble.data.column import NOTHING
 from fastensemble.data.column_survey import ColumnPart, ColumnSurvey, column_part, joined
 from fastensemble.data.device import to_host
 from fastensemble.data.large import Contents, Reading
@@ -30,6 +29,8 @@ from fastensemble.data.table import Table
 from fastensemble.data.targets import read_weights
 from fastensemble.randomness import uniforms
 from fastensemble.threads import map_in_threads
+
+COMPACTED_BATCHES = 64  # at a time
 
 
 class BatchSurvey(NamedTuple):
@@ -68,11 +69,8 @@ class Surveyor:
         reading, source = self.reading, open_table(batch.X)
         if reading.schema is None:
             layout = self.layout or Schema(source.n_columns, source.labels)
-            requested_positions(None, source)  # refuses duplicate names
             source = in_order_of(layout, source)
-            requested = requested_positions(
-                reading.categorical_features, source._replace(labels=layout.labels)
-            )
+            requested = requested_positions(reading.categorical_features, layout)
             undecided = set(range(layout.n_columns)) - requested
         else:
             layout = Schema(reading.schema.n_columns, reading.schema.labels)
@@ -87,6 +85,9 @@ class Surveyor:
         sampled = drawn if present is None else present[drawn]
 
         def part(position: int) -> ColumnPart:
+            if reading.schema is not None:
+                subject = subject_of(layout.labels, position)
+                reading.schema.encoding(position).require_same_kind(read.columns[position], subject)
             is_categorical = None if position in undecided else position in requested
             tallies = reading.trains and position not in self.untallied
             return column_part(
@@ -129,23 +130,23 @@ class Survey:
         self.weights.add(batch.weights)
         for position, (column, part) in enumerate(zip(self.columns, batch.columns, strict=True)):
             column.add(part)
-            if column.tally is None:
+            if column.tallies is None:
                 self.surveyor.untallied.add(position)
         self.checksums[self.n_rows] = batch.checksum
         self.absent.append(batch.absent)
         self.n_rows += batch.n_rows
         self.surveyor.n_absent += len(batch.absent)
         self.sampled, self.draws = np.append(self.sampled, batch.sampled), np.append(self.draws, batch.draws)
-        if len(self.draws) > 2 * edges.SAMPLE_ROWS:
-            self._thin_sample()
+        if len(self.draws) > 1.5 * edges.SAMPLE_ROWS or len(self.checksums) % COMPACTED_BATCHES == 0:
+            self._compact()
 
     def contents(self, source: Batches) -> Contents:
-        self._thin_sample()
-        reading, requested = self.surveyor.reading, self.requested
+        self._compact()
+        reading = self.surveyor.reading
         encodings = {
             position: column.encoding(
                 None if reading.schema is None else reading.schema.encoding(position),
-                position in requested,
+                position in self.requested,
                 reading.trains,
             )
             for position, column in enumerate(self.columns)
@@ -156,12 +157,10 @@ class Survey:
             encoding, subject = encodings[position], column.subject
             if encoding.levels is not None:
                 codes[position] = column.final_codes(encoding)
-            elif column.levels and encoding.kind != NOTHING:
-                encoding.encode(column.levels[0], subject)  # refuses text in place of numbers
             elif reading.trains:
                 sample[position] = encoding.encode(joined(column.sample), subject)
-                if column.tally is not None:
-                    tallies[position] = encoding.encode(column.tally.values, subject), column.tally.counts
+                for tally in column.tallies or ():
+                    tallies[position] = encoding.encode(tally.values, subject), tally.counts
         matrix = StreamedMatrix(
             source,
             np.array([*self.checksums, self.n_rows]),
@@ -171,11 +170,11 @@ class Survey:
         table = Table(self.n_rows, schema.n_columns, matrix, codes)
         return Contents(schema, table, self.y.whole(), self.weights.whole())
 
-    def _thin_sample(self) -> None:
+    def _compact(self) -> None:
         is_kept = _is_sampled(self.draws, self.n_rows - self.surveyor.n_absent)
         self.sampled, self.draws = self.sampled[is_kept], self.draws[is_kept]
         for column in self.columns:
-            column.keep_sampled(is_kept)
+            column.compact(is_kept)
 
 
 def survey(source: Batches, reading: Reading) -> Contents:
