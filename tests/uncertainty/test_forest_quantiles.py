@@ -146,3 +146,13 @@ def test_bad_levels_are_refused(levels):
     X, y = numbers(20)
     with pytest.raises(ValueError, match="quantiles must be a number from 0 to 1"):
         forest().fit(X, y).predict_quantiles(X, levels)
+
+
+def test_each_of_several_outputs_gets_its_own_quantiles():
+    (X, y), rows = numbers(), numbers(40, seed=1)[0]
+    targets = np.column_stack([y, np.round(5 * X[:, 2] - y)])
+    model = forest(n_estimators=3, min_samples_leaf=4, warm_start=True).fit(X, targets)
+    found = model.set_params(n_estimators=5).fit(X, targets).predict_quantiles(rows, LEVELS)
+    for output, target in enumerate(targets.T):
+        assert_array_equal(found[:, output], by_definition(model, X, target, 1, rows))
+    assert_array_equal(model.predict_quantiles(rows, 0.5), found[:, :, 3])

@@ -1,0 +1,263 @@
+"""Prediction intervals whose coverage is calibrated on held-out rows."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import RegressorMixin
+from sklearn.frozen import FrozenEstimator
+
+from fastensemble.backends.dask import is_collection, partitionwise
+from fastensemble.base import Fitted
+from fastensemble.boosting.estimators import GradientBoostingRegressor
+from fastensemble.boosting.holdout import Order
+from fastensemble.data.batches import Batches
+from fastensemble.data.binned import BinnedTable
+from fastensemble.forest.estimators import ForestRegressor
+from fastensemble.forest.out_of_bag import digest_of
+from fastensemble.meta.base import MetaEstimator
+from fastensemble.meta.learners import seeded
+from fastensemble.meta.user_data import UserData, part_of
+from fastensemble.parameters import (
+    NONE,
+    Accepted,
+    check_parameters,
+    integer,
+    number,
+    parameter,
+    refuse_unused,
+    resolved,
+)
+from fastensemble.randomness import seed_from
+from fastensemble.uncertainty.calibration import Calibration, calibration_mask, read_order
+
+Floats = NDArray[np.float64]
+QUANTILE_MODEL = Accepted(
+    "fastensemble's GradientBoostingRegressor, RandomForestRegressor or ExtraTreesRegressor",
+    lambda value: isinstance(_thawed(value), GradientBoostingRegressor | ForestRegressor),
+)
+
+
+@dataclass(repr=False, eq=False)
+class ConformalRegressor(RegressorMixin, MetaEstimator):
+    """Intervals that hold the target with a chosen probability, by conformalized quantile regression.
+
+    A model of quantiles is fitted to most of the rows. Its intervals are then widened or narrowed until they
+    cover enough of the others. The promise is an average over new rows that are like those others.
+
+    Parameters
+    ----------
+    estimator : regressor or None, default=None
+        fastensemble's boosting (the default), random forest or extra trees. A copy is set up to predict
+        quantiles. Wrap a fitted one in `sklearn.frozen.FrozenEstimator` to calibrate it on all of `X`.
+    coverage : float, default=0.9
+        The share of new rows, or of their weight, that the intervals must cover.
+    calibration_fraction : float or int, default=0.2
+        The share, or the number, of the rows that are held out, unless `fit` gets `X_cal`.
+    random_state : int, NumPy generator or None, default=None
+        Draws the held-out rows, and seeds an estimator that has no seed of its own.
+    n_jobs : int or None, default=None
+    verbose : bool or int, default=0
+        If set, they replace the estimator's.
+
+    Attributes
+    ----------
+    estimator_ : regressor
+        The fitted model.
+    levels_ : tuple of two floats
+        Its quantiles at the two ends.
+    margin_ : float
+        What is added at each end.
+    n_calibration_ : float
+        The calibration rows or groups. Those of uneven weights count as fewer.
+    """
+
+    estimator: Any = parameter(None, QUANTILE_MODEL | NONE, positional=True)
+    coverage: float = parameter(0.9, number(0, 1, "()"))
+    calibration_fraction: float = parameter(0.2, number(0, 1, "()") | integer(1))
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        times: Any = None,
+        X_cal: Any = None,
+        y_cal: Any = None,
+        sample_weight_cal: Any = None,
+    ) -> Self:
+        """Fit and calibrate. Weights are relative, and a row of weight 0 is absent.
+
+        Parameters
+        ----------
+        groups, times : array of shape (rows,), or the name of a column of X
+            Hold out whole groups, or the latest rows, in place of rows drawn at random.
+        X_cal, y_cal, sample_weight_cal
+            Calibration rows of your own, which must not be among the training rows.
+        """
+        check_parameters(self)
+        if any(is_collection(each) or isinstance(each, Batches | BinnedTable) for each in (X, X_cal)):
+            raise TypeError(
+                "ConformalRegressor cannot divide a Dask collection, Batches or a BinnedTable. Fit the "
+                "estimator on it, wrap that in FrozenEstimator, and calibrate on other rows, in memory."
+            )
+        data, seed = UserData.read(X, y, sample_weight, False), seed_from(self.random_state)
+        order, own = read_order(data, groups, times), _read_own_set(data, X_cal, y_cal, sample_weight_cal)
+        if isinstance(self.estimator, FrozenEstimator):
+            model, calibration = self._frozen(data, order, own)
+        else:
+            model = self._unfitted(seed)
+            is_trained, calibration = self._divided(data, order, own, seed, _stops_early(model))
+            _fit_part(model, data, order, is_trained)
+        self._adopt(data.schema, None, _calibrated(model, calibration) | {"_members": [model]})
+        return self
+
+    @property
+    def estimator_(self) -> Any:
+        return self._fitted_members()[0]
+
+    @partitionwise
+    def predict(self, X: Any) -> Floats:
+        """A forest's mean, or a booster's median."""
+        model = self.estimator_
+        if isinstance(model, ForestRegressor):
+            return model.predict(X)
+        quantiles, levels = model.predict(X), model._levels
+        below, share = divmod(float(np.interp(0.5, levels, range(len(levels)))), 1)
+        lower, upper = quantiles[:, int(below)], quantiles[:, min(int(below) + 1, len(levels) - 1)]
+        return lower + share * (upper - lower)
+
+    @partitionwise
+    def predict_interval(self, X: Any) -> Floats:
+        """(rows, 2): each row's lower and upper end, both of which belong to the interval."""
+        ends = _quantile_pair(self.estimator_, X, self.levels_)
+        intervals = ends + np.array([-self.margin_, self.margin_])
+        is_empty = intervals[:, 0] > intervals[:, 1]
+        intervals[is_empty] = ends[is_empty].mean(axis=1, keepdims=True)
+        return intervals
+
+    def _table_readers(self) -> list[Any]:
+        return [GradientBoostingRegressor()]
+
+    def _with_own_settings(self, model: Any) -> Any:
+        return model.set_params(
+            **{name: value for name in ("n_jobs", "verbose") if (value := getattr(self, name))}
+        )
+
+    def _unfitted(self, seed: int) -> Any:
+        template = GradientBoostingRegressor() if self.estimator is None else self.estimator
+        model = self._with_own_settings(seeded(template, seed, 0, keeps_own=True))
+        if isinstance(model, ForestRegressor):
+            return model.set_params(store_targets=True)
+        if model.loss == "quantile" and np.size(model.alpha) > 1:
+            return model
+        if resolved(model, "loss") not in ("squared_error", "quantile"):
+            raise ValueError(
+                f"ConformalRegressor fits the quantile loss, but its estimator has loss={model.loss!r}. "
+                "Leave loss at its default."
+            )
+        refuse_unused(model, "alpha", "an interval needs a list of levels, which coverage chooses")
+        tail = float(f"{(1 - self.coverage) / 2:.12g}")
+        return model.set_params(loss="quantile", alpha=[tail, 0.5, 1 - tail])
+
+    def _divided(
+        self, data: UserData, order: Order, own: UserData | None, seed: int, stops_early: bool
+    ) -> tuple[NDArray[np.bool_], Calibration]:
+        """Which rows of positive weight to train on, and the calibration rows."""
+        rows = data.present
+        if own is None:
+            is_held_out = calibration_mask(len(rows), self.calibration_fraction, order, seed)
+            groups = None if order.groups is None else order.groups[is_held_out]
+            advice = "Raise calibration_fraction, add more"
+            return ~is_held_out, Calibration.of(data, rows[is_held_out], groups, self.coverage, advice)
+        refuse_unused(self, "calibration_fraction", "X_cal is given")
+        if order.names and not stops_early:
+            raise ValueError(f"{order.names} has no effect, because with X_cal no rows are held out.")
+        return np.ones(len(rows), bool), Calibration.of(own, own.present, None, self.coverage, "Add more")
+
+    def _frozen(self, data: UserData, order: Order, own: UserData | None) -> tuple[Any, Calibration]:
+        """A copy of the fitted model, which the user's later fits leave alone, and the calibration rows."""
+        model = self._with_own_settings(copy.copy(self.estimator.estimator))
+        require_quantiles(model)
+        refuse_unused(self, "calibration_fraction", "a frozen estimator is calibrated on all of X")
+        if own is not None or order.times is not None:
+            name = "times" if own is None else "X_cal"
+            raise ValueError(f"{name} has no effect, because a frozen estimator is calibrated on all of X.")
+        if getattr(model, "_rows_digest", None) == digest_of(data.given.present()):
+            raise ValueError(
+                "y holds the estimator's training targets. Calibrate on rows that it has not seen."
+            )
+        return model, Calibration.of(data, data.present, order.groups, self.coverage, "Add more")
+
+
+def require_quantiles(model: Any) -> None:
+    name, n_outputs = type(model).__name__, len(model._model().baseline)
+    if isinstance(model, ForestRegressor):
+        if not hasattr(model, "leaf_targets_") or n_outputs > 1:
+            raise ValueError(
+                f"Intervals need a {name} that was fitted to one output with store_targets=True."
+            )
+    elif len(model._levels) < 2:
+        raise ValueError(
+            f"Intervals need a {name} that was fitted with loss='quantile' and a list such as "
+            "alpha=[0.05, 0.5, 0.95]."
+        )
+    elif model._has_offset:
+        raise ValueError(f"Intervals need a {name} without an offset. Subtract it from y, and fit again.")
+
+
+def _thawed(estimator: Any) -> Any:
+    return estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+
+
+def _read_own_set(data: UserData, X: Any, y: Any, weights: Any) -> UserData | None:
+    if X is None and y is None and weights is None:
+        return None
+    if X is None or y is None:
+        raise ValueError("A calibration set needs both X_cal and y_cal.")
+    if X is data.X:
+        raise ValueError("X_cal is X. Calibrate on rows that the estimator is not fitted to.")
+    try:
+        own = UserData.read(X, y, weights, False)
+        if data.schema and own.schema:
+            data.schema.positions_in(own.schema, "ConformalRegressor")
+    except ValueError as error:
+        raise ValueError(f"In the calibration set: {error}") from None
+    return own
+
+
+def _stops_early(model: Any) -> bool:
+    """Whether it holds out rows of its own, which must then respect groups and times too."""
+    if isinstance(model, ForestRegressor):
+        return False
+    if model.early_stopping == "auto":
+        return model.n_estimators == "auto" or model.n_iter_no_change is not None
+    return model.early_stopping
+
+
+def _fit_part(model: Any, data: UserData, order: Order, is_trained: NDArray[np.bool_]) -> None:
+    rows, given = data.present[is_trained], vars(order) if _stops_early(model) else {}
+    options = {name: values[is_trained] for name, values in given.items() if values is not None}
+    examples = data.given.take(rows)
+    model.fit(part_of(data.X, rows), examples.target, examples.weights, **options)
+
+
+def _quantile_pair(model: Any, X: Any, levels: tuple[float, float]) -> Floats:
+    if isinstance(model, ForestRegressor):
+        return model.predict_quantiles(X, levels)
+    return model.predict(X)[:, [0, -1]]
+
+
+def _calibrated(model: Any, calibration: Calibration) -> Fitted:
+    """A forest knows every quantile, so its levels move. It gets a margin only if the outermost fail."""
+    if isinstance(model, ForestRegressor):
+        tail = calibration.largest_tail(model.predict_quantiles)
+        levels, least = (tail, 1 - tail), 0.0
+    else:
+        levels, least = (model._levels[0], model._levels[-1]), -np.inf
+    margin = max(least, calibration.margin(*_quantile_pair(model, calibration.X, levels).T))
+    return {"levels_": levels, "margin_": margin, "n_calibration_": calibration.n_effective}
