@@ -19,6 +19,7 @@ from fastensemble.meta.stacking import StackingClassifier, StackingRegressor
 from fastensemble.meta.voting import VotingClassifier, VotingRegressor
 from fastensemble.storage import ModelFileError, load
 from fastensemble.tree.estimators import DecisionTreeClassifier, DecisionTreeRegressor
+from fastensemble.uncertainty.conformal import ConformalRegressor
 
 __version__ = "0.1.0.dev0"
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "BaggingRegressor",
     "Batches",
     "BinnedTable",
+    "ConformalRegressor",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
     "ExtraTreesClassifier",

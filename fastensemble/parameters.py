@@ -87,7 +87,7 @@ def parameter(default: Any, accepted: Accepted, positional: bool = False) -> Any
 def resolved(estimator: Any, name: str) -> Any:
     """A parameter's value in today's spelling."""
     value, (other_name, meanings) = getattr(estimator, name), VOCABULARY.get(name, (None, {}))
-    if other_name and (other_value := getattr(estimator, other_name)) is not None:
+    if other_name and (other_value := getattr(estimator, other_name, None)) is not None:
         if value is not None:
             raise ValueError(f"{other_name} is another name for {name}, and both are set. Set only {name}.")
         return other_value

@@ -15,7 +15,8 @@ from fastensemble.meta.copies import Copies
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.storage.errors import is_int_in, require, require_array
 from fastensemble.storage.model_checks import MAX_COUNT
-from fastensemble.storage.uncertainty_checks import check_stored_targets
+from fastensemble.storage.uncertainty_checks import check_conformal, check_stored_targets
+from fastensemble.uncertainty.conformal import ConformalRegressor
 from fastensemble_kernels.cpu.links import EXP, IDENTITY, LOGISTIC_EACH, SORTED, TWO_COLUMN_LINKS
 
 
@@ -23,6 +24,8 @@ def check_estimator(estimator: Any) -> None:
     estimator.get_params(deep=False)  # raises if one is absent
     if isinstance(estimator, Copies) and "_members" in vars(estimator):
         _check_copies(estimator)
+    if isinstance(estimator, ConformalRegressor) and "_members" in vars(estimator):
+        check_conformal(estimator)
     if not isinstance(estimator, TreeEstimator) or "model_" not in vars(estimator):
         return
     model = estimator.model_

@@ -11,6 +11,7 @@ from narwhals.dependencies import is_pandas_series
 from sklearn import model_selection
 from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import MetadataRequest
 
@@ -74,6 +75,7 @@ def stored_types() -> dict[str, StoredType]:
         "trees": _by_arguments(Trees, check=check_trees),
         "tree_ensemble": _by_arguments(TreeEnsemble, check=check_ensemble),
         "leaf_targets": _by_arguments(LeafTargets, check=check_leaf_targets),
+        "FrozenEstimator": _by_arguments(FrozenEstimator),
         "bunch": StoredType(Bunch, dict, lambda state: Bunch(**state)),
         "metadata_request": StoredType(MetadataRequest, _requests_by_method, _metadata_request),
         "generator": StoredType(np.random.Generator, lambda each: each.bit_generator.state, _generator),

@@ -1,4 +1,4 @@
-"""What the kernel for a forest's quantiles, which checks no index, takes for granted."""
+"""What intervals, and the kernel for a forest's quantiles, which checks no index, take for granted."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import numpy as np
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.storage.errors import require, require_array
 from fastensemble.storage.model_checks import all_below, run_lengths
+from fastensemble.uncertainty.conformal import QUANTILE_MODEL, require_quantiles
 from fastensemble.uncertainty.leaf_targets import LeafTargets
 from fastensemble_kernels.layout import LEAF
 
@@ -35,3 +36,11 @@ def check_stored_targets(outputs: Any, model: TreeEnsemble) -> None:
             np.array_equal(np.diff(targets.start) > 0, model.trees.feature == LEAF),
             "the nodes that hold targets are not the model's leaves",
         )
+
+
+def check_conformal(estimator: Any) -> None:
+    (model,), (low, high) = estimator._members, estimator.levels_
+    require(QUANTILE_MODEL.test(model), "the calibrated model is neither a booster nor a forest")
+    require_quantiles(model)
+    require(0 <= low <= high <= 1, "the levels of the intervals are out of range")
+    require(type(estimator.margin_) is float and np.isfinite(estimator.margin_), "the margin is not a number")

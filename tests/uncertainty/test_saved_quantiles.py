@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.frozen import FrozenEstimator
 
 import fastensemble as fe
 from tests.explain.models import mixed_table
@@ -54,3 +55,19 @@ def test_altered_targets_are_refused(saved, tmp_path, name, change, problem):
     (tmp_path / "altered").write_bytes(parts.sealed())
     with pytest.raises(fe.ModelFileError, match=problem):
         fe.load(tmp_path / "altered")
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_calibrated_intervals_are_saved_and_checked(saved, tmp_path, is_frozen):
+    estimator = FrozenEstimator(saved[0]) if is_frozen else fe.GradientBoostingRegressor(n_estimators=3)
+    model = fe.ConformalRegressor(estimator, random_state=0).fit(X[:900], y[:900])
+    model.save(path := tmp_path / "intervals")
+    assert_array_equal(fe.load(path).predict_interval(X), model.predict_interval(X))
+    assert fe.load(path).fit(X[:900], y[:900]).margin_ == model.margin_
+    content = path.read_bytes()
+    for name, value in [("margin_", {"float": "nan"}), ("levels_", [0.9, 0.1]), ("_members", [3])]:
+        parts = Parts(content)
+        parts.state("estimator")[name] = value
+        path.write_bytes(parts.sealed())
+        with pytest.raises(fe.ModelFileError, match=r"margin|levels|neither"):
+            fe.load(path)
