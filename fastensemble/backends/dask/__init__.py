@@ -4,6 +4,9 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
 
+from sklearn.base import is_classifier
+from sklearn.metrics import accuracy_score, r2_score
+
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
@@ -33,13 +36,20 @@ def partitionwise(method: Method) -> Method:
     return dispatch  # type: ignore[return-value]
 
 
+def for_scoring(estimator: Any, X: Any, y: Any, sample_weight: Any, **options: Any) -> tuple[Any, ...]:
+    """The result of `predict`, `y` and `sample_weight`, none of them lazy if `X` is a Dask collection."""
+    if not is_collection(X):
+        return estimator.predict(X, **options), y, sample_weight
+    from fastensemble.backends.dask.prediction import predicted_beside
+
+    return predicted_beside(estimator, X, (y, sample_weight), options)
+
+
 class ScoresCollections:
     """Goes before scikit-learn's mixin, whose `score` cannot take partitions of unknown length."""
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of a classifier's `predict`, or the R^2 of a regressor's."""
-        if not is_collection(X):
-            return super().score(X, y, sample_weight)  # type: ignore[misc]
-        from fastensemble.backends.dask.prediction import score
-
-        return score(self, X, y, sample_weight)
+        predicted, y, sample_weight = for_scoring(self, X, y, sample_weight)
+        metric = accuracy_score if is_classifier(self) else r2_score
+        return metric(y, predicted, sample_weight=sample_weight)

@@ -50,11 +50,12 @@ class Mesh:
         self._is_closed = asyncio.Event()
 
     async def send(self, rank: int, message: Any) -> None:
-        n_bytes = await self._links[rank].write(message, on_error="raise")
+        """In a list, because a link within one process unwraps only nested `Serialize` and `ToPickle`."""
+        n_bytes = await self._links[rank].write([message], on_error="raise")
         self.n_messages, self.n_bytes = self.n_messages + 1, self.n_bytes + n_bytes
 
     async def receive(self, rank: int) -> Any:
-        return await self._links[rank].read()
+        return (await self._links[rank].read())[0]
 
     def run(self, coroutine: Coroutine[Any, Any, R]) -> R:
         """From the task's thread: wait for a coroutine that sends and receives."""
@@ -73,6 +74,11 @@ class Mesh:
 
     def receive_object(self, rank: int) -> Any:
         return self.run(self.receive(rank))
+
+    def require_open(self) -> None:
+        """For long work that sends nothing."""
+        if self._is_closed.is_set():
+            raise BrokenMeshError
 
     def close(self) -> None:
         """The other tasks notice that their links have broken, and end too."""

@@ -1,52 +1,46 @@
 """Predicting a Dask collection, one partition to a task."""
 
 import copy
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dask
 import dask.array
 import numpy as np
 from dask.delayed import Delayed, delayed
-from sklearn.base import is_classifier
-from sklearn.metrics import accuracy_score, r2_score
 
 from fastensemble.backends.dask import is_collection
 from fastensemble.backends.dask.partitions import concatenated, partitions_of, require_table
+
+BY_ROW = ("offset",)  # the options that may have a value for each row
 
 
 class _Call:
     """A method of the estimator as it is now: a later `fit` does not change a lazy result."""
 
-    def __init__(self, estimator: Any, name: str, X: Any, arguments: Any, options: dict[str, Any]) -> None:
-        require_table(X, "X")
+    def __init__(
+        self, estimator: Any, name: str, arguments: Sequence[Any], options: Mapping[str, Any]
+    ) -> None:
         self.estimator, self.name = copy.copy(estimator), name
         self.arguments, self.options = arguments, options
+        self.example: Any = None  # the result for one row
         if estimator.n_jobs is None:
             self.estimator.n_jobs = 1  # Dask already runs a partition on each thread
-        self.example = self._run(_missing_row(X, estimator))
 
-    def __call__(self, partition: Any) -> Any:
-        if partition.shape[0]:
-            return self._run(partition)
-        if isinstance(self.example, np.ndarray):
-            return self.example[:0]
-        return [part[:0] for part in self.example]
-
-    def on(self, partitions: list[Delayed]) -> list[Delayed]:
-        shared = delayed(self, traverse=False)  # one copy of the model for all the tasks
-        return [delayed(_Call.__call__)(shared, partition) for partition in partitions]
-
-    def _run(self, X: Any) -> Any:
-        return getattr(self.estimator, self.name)(X, *self.arguments, **self.options)
+    def run(self, rows: Any, **by_row: Any) -> Any:
+        if rows.shape[0]:
+            return getattr(self.estimator, self.name)(rows, *self.arguments, **self.options, **by_row)
+        return (
+            self.example[:0] if isinstance(self.example, np.ndarray) else [each[:0] for each in self.example]
+        )
 
 
-def lazily(estimator: Any, name: str, X: Any, arguments: Any, options: dict[str, Any]) -> Any:
+def lazily(estimator: Any, name: str, X: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """Dask arrays with a chunk for each partition of `X`."""
-    call = _Call(estimator, name, X, arguments, options)
-    results = call.on(partitions_of(X, optimized=True))
+    results, example = _by_partition(estimator, name, X, arguments, options, is_alone=True)
     lengths = X.chunks[0] if isinstance(X, dask.array.Array) else [np.nan] * len(results)
 
-    def as_array(blocks: list[Delayed], example: Any) -> dask.array.Array:
+    def as_array(blocks: list[Any], example: Any) -> dask.array.Array:
         return dask.array.concatenate(
             [
                 dask.array.from_delayed(block, (length, *example.shape[1:]), example.dtype)
@@ -54,29 +48,62 @@ def lazily(estimator: Any, name: str, X: Any, arguments: Any, options: dict[str,
             ]
         )
 
-    if isinstance(call.example, np.ndarray):
-        return as_array(results, call.example)
-    return type(call.example)(
-        as_array([result[at] for result in results], example) for at, example in enumerate(call.example)
+    if isinstance(example, np.ndarray):
+        return as_array(results, example)
+    return type(example)(
+        as_array([result[at] for result in results], each) for at, each in enumerate(example)
     )
 
 
-def score(estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
-    """The predictions and the targets come to the caller; the table does not."""
-    predicted = _Call(estimator, "predict", X, (), {}).on(partitions_of(X))
-    vectors = [
-        delayed(concatenated)(partitions_of(vector)) if is_collection(vector) else vector
-        for vector in (y, sample_weight)
-    ]
-    predicted, y, sample_weight = dask.compute(delayed(concatenated)(predicted), *vectors, traverse=False)
-    metric = accuracy_score if is_classifier(estimator) else r2_score
-    return float(metric(y, predicted, sample_weight=sample_weight))
+def predicted_beside(
+    estimator: Any, X: Any, vectors: Sequence[Any], options: Mapping[str, Any]
+) -> tuple[Any, ...]:
+    """The predictions and then the vectors, computed in one graph. The table stays where it is."""
+    predicted, _ = _by_partition(estimator, "predict", X, (), options, is_alone=False)
+    return dask.compute(delayed(concatenated)(predicted), *map(_whole, vectors), optimize_graph=False)
+
+
+def _by_partition(
+    estimator: Any, name: str, X: Any, arguments: Sequence[Any], options: Mapping[str, Any], is_alone: bool
+) -> tuple[list[Any], Any]:
+    require_table(X, "X")
+    by_row = {key: value for key, value in options.items() if key in BY_ROW and hasattr(value, "__len__")}
+    call = _Call(estimator, name, arguments, {key: options[key] for key in options.keys() - by_row})
+    zeros = {key: np.zeros((1, *_shape_of_row(value))) for key, value in by_row.items()}
+    call.example = call.run(_missing_row(X, estimator), **zeros)
+    shared = delayed(call, traverse=False)  # one copy of the model for all the tasks
+    partitions = partitions_of(X, optimized=is_alone and not by_row)
+    shapes = [partition.shape for partition in partitions] if by_row else []
+    cut = {key: delayed(_cut)(key, _whole(value), shapes) for key, value in by_row.items()}
+    return [
+        delayed(_Call.run)(shared, partition, **{key: parts[at] for key, parts in cut.items()})
+        for at, partition in enumerate(partitions)
+    ], call.example
+
+
+def _whole(vector: Any) -> Delayed:
+    return (
+        delayed(concatenated)(partitions_of(vector))
+        if is_collection(vector)
+        else delayed(vector, traverse=False)
+    )
+
+
+def _cut(name: str, vector: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+    ends = np.cumsum([shape[0] for shape in shapes])
+    if len(vector) != ends[-1]:
+        raise ValueError(f"X has {ends[-1]} rows, but {name} has {len(vector)}. Give one value for each row.")
+    return np.split(np.asarray(vector), ends[:-1])
+
+
+def _shape_of_row(vector: Any) -> tuple[int, ...]:
+    return tuple(vector.shape[1:]) if hasattr(vector, "shape") else np.shape(vector)[1:]
 
 
 def _missing_row(X: Any, estimator: Any) -> Any:
     """Every model takes it. Its result shows the shape of the others', and wrong columns fail at once."""
     if isinstance(X, dask.array.Array):
-        return np.full((1, X.shape[1] if X.shape[1] >= 0 else estimator.n_features_in_), np.nan)
+        return np.full((1, estimator.n_features_in_ if np.isnan(X.shape[1]) else X.shape[1]), np.nan)
     import pandas
 
     return pandas.DataFrame(np.nan, index=[0], columns=X.columns)

@@ -17,16 +17,16 @@ HALVED_FROM = 2**14  # values; for fewer, a further message costs more than the 
 FRAMED_FROM = 2**17  # bytes; a frame of its own spares an array two copies, but takes 0.2 ms to set up
 
 
-async def reduce(mesh: Mesh, n_ranks: int, values: NDArray[Any], operation: np.ufunc) -> None:
-    """Among the first `n_ranks` workers. `values` is flat, and `operation` must be exact in any order."""
-    n_paired = 1 << n_ranks.bit_length() - 1
+async def reduce(mesh: Mesh, values: NDArray[Any], operation: np.ufunc) -> None:
+    """`values` is flat, and `operation` must be exact in any order."""
+    n_paired = 1 << (mesh.size.bit_length() - 1)
     if mesh.rank >= n_paired:  # beyond the power of two, a worker goes through a deputy
         await mesh.send(mesh.rank - n_paired, _packed(values))
-        values[:] = _unpacked(await mesh.receive(mesh.rank - n_paired))
+        values[:] = np.frombuffer(await mesh.receive(mesh.rank - n_paired), values.dtype)
         return
-    is_deputy = mesh.rank + n_paired < n_ranks
+    is_deputy = mesh.rank + n_paired < mesh.size
     if is_deputy:
-        operation(values, _unpacked(await mesh.receive(mesh.rank + n_paired)), out=values)
+        operation(values, np.frombuffer(await mesh.receive(mesh.rank + n_paired), values.dtype), out=values)
     await _reduce_along(mesh, n_paired // 2, values, operation)
     if is_deputy:
         await mesh.send(mesh.rank + n_paired, _packed(values))
@@ -48,17 +48,9 @@ async def _reduce_along(mesh: Mesh, bit: int, values: NDArray[Any], operation: n
 
 async def _swap(mesh: Mesh, partner: int, values: NDArray[Any]) -> NDArray[Any]:
     await mesh.send(partner, _packed(values))
-    return _unpacked(await mesh.receive(partner))
+    return np.frombuffer(await mesh.receive(partner), values.dtype)
 
 
 def _packed(values: NDArray[Any]) -> Any:
-    """A copy, in 32 bits if those hold it, as they do most sums."""
-    with np.errstate(invalid="ignore"):
-        sent: NDArray[Any] = values.astype(np.int32)
-    if not np.array_equal(sent, values):
-        sent = values.copy()
-    return to_serialize(sent) if sent.nbytes >= FRAMED_FROM else (sent.dtype.str, sent.tobytes())
-
-
-def _unpacked(message: Any) -> NDArray[Any]:
-    return message if isinstance(message, np.ndarray) else np.frombuffer(message[1], message[0])
+    """A copy, because the array changes while the message may still be on its way."""
+    return to_serialize(values.copy()) if values.nbytes >= FRAMED_FROM else values.tobytes()

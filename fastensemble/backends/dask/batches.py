@@ -1,0 +1,65 @@
+"""A Dask table as the leading worker sees it: batches that are visited where they lie."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from fastensemble.backends.dask.crew import Crew, Post
+from fastensemble.backends.interface import Backend, Placed
+from fastensemble.data.batches import Batch, Batches, count_of, naming
+
+R = TypeVar("R")
+
+
+class Partition(NamedTuple):
+    table: str  # the argument of `fit`
+    position: int
+    rank: int  # of the worker that holds it
+    first_row: int
+    n_rows: int
+
+    def batch(self, post: Post) -> Batch:
+        rows = post.partitions[self.table][self.position]
+        return Batch(rows, None, None, self.first_row, f"partition {self.position} of {self.table}")
+
+
+class Partitions(Batches, Placed):
+    def __init__(self, backend: Backend, crew: Crew, table: str) -> None:
+        self.backend, self.crew, self.table = backend, crew, table
+        found = crew.ask(count_rows, [(table,)] * crew.size)
+        self.parts: list[Partition] = []
+        first_row = 0
+        for position, rank in sorted((position, rank) for rank, own in enumerate(found) for position in own):
+            self.parts.append(Partition(table, position, rank, first_row, found[rank][position]))
+            first_row += found[rank][position]
+
+    def map(self, function: Callable[[Batch], R]) -> Iterator[R]:
+        """All the workers go through their partitions at once. The first partition's error is raised."""
+        orders = [
+            (function, [part for part in self.parts if part.rank == rank]) for rank in range(self.crew.size)
+        ]
+        results = self.crew.ask(read_partitions, orders)
+        for part in self.parts:
+            if isinstance(result := results[part.rank].pop(part.position), Exception):
+                raise result
+            yield result
+
+    def __repr__(self) -> str:
+        return f"Partitions({self.table!r})"
+
+
+def count_rows(post: Post, table: str) -> Mapping[int, int]:
+    return {position: count_of(rows) for position, rows in post.partitions[table].items()}
+
+
+def read_partitions(post: Post, function: Callable[[Batch], Any], parts: list[Partition]) -> dict[int, Any]:
+    """By position, up to the first partition with a fault, which has the error in place of a result."""
+    results = {}
+    for part in parts:
+        post.mesh.require_open()
+        batch = part.batch(post)
+        try:
+            with naming(batch.name):
+                results[part.position] = function(batch)
+        except (ValueError, TypeError) as error:
+            return results | {part.position: error}
+    return results

@@ -1,0 +1,79 @@
+"""Boosting on shares of the rows. Every worker grows the same tree, from the sums of all their histograms."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastensemble.backends import cpu
+from fastensemble.backends.boosting_task import BoostingTask
+from fastensemble.backends.dask.bins import ClusterBins
+from fastensemble.backends.dask.crew import Crew, Post
+from fastensemble.backends.dask.reduction import reduce
+from fastensemble.losses import ByOutput
+
+
+@contextmanager
+def booster(bins: ClusterBins, task: BoostingTask, n_threads: int) -> Iterator["ClusterBooster"]:
+    """Each worker uses its own number of threads."""
+    (bins_number, shares), crew = bins.shares, bins.crew
+    number = next(crew.numbers)
+    crew.order(
+        start_booster, [(number, bins_number, task.share(slice(own.start, own.stop))) for own in shares]
+    )
+    yield ClusterBooster(crew, number, shares)
+    crew.order(Post.release, [(number,)] * crew.size)  # after a failure, each worker does that by itself
+
+
+class ClusterBooster:
+    def __init__(self, crew: Crew, number: int, shares: list[range]) -> None:
+        self.crew, self.number, self.shares = crew, number, shares
+
+    def evaluate(self, parameter: ByOutput) -> tuple[float, float]:
+        return self.crew.order(boost, [(self.number, "evaluate", parameter)] * self.crew.size)
+
+    def set_gradients(self, gradients: NDArray[Any], hessians: NDArray[Any]) -> None:
+        cuts = [np.s_[:, share.start : share.stop] for share in self.shares]
+        self.crew.order(
+            boost, [(self.number, "set_gradients", gradients[cut], hessians[cut]) for cut in cuts]
+        )
+
+    def grow_round(self, key: int, next_keys: Iterable[int] = ()) -> list[NDArray[Any]]:
+        return self.crew.order(boost, [(self.number, "grow_round", key)] * self.crew.size)
+
+    def scores(self, rows: NDArray[np.intp] | slice) -> NDArray[np.float32]:
+        return self._by_row("scores", rows, axis=1)
+
+    def residuals(self, rows: NDArray[np.intp]) -> NDArray[np.float32]:
+        return self._by_row("residuals", rows, axis=0)
+
+    def _by_row(self, method: str, rows: NDArray[np.intp] | slice, axis: int) -> NDArray[np.float32]:
+        starts, n_rows = [share.start for share in self.shares], self.shares[-1].stop
+        if isinstance(rows, slice) and rows.step is None:
+            start, stop, _ = rows.indices(n_rows)
+            cuts = [slice(max(start - first, 0), max(stop - first, 0)) for first in starts]
+            return self._joined(method, cuts, axis)
+        distinct, places = np.unique(
+            np.arange(n_rows)[rows] if isinstance(rows, slice) else rows, return_inverse=True
+        )
+        runs = np.split(distinct, np.searchsorted(distinct, starts[1:]))
+        own_rows = [run - first for run, first in zip(runs, starts, strict=True)]
+        return self._joined(method, own_rows, axis).take(places, axis)
+
+    def _joined(self, method: str, rows_by_rank: list[Any], axis: int) -> NDArray[np.float32]:
+        return np.concatenate(
+            self.crew.ask(boost, [(self.number, method, rows) for rows in rows_by_rank]), axis
+        )
+
+
+def start_booster(post: Post, number: int, bins_number: int, task: BoostingTask) -> None:
+    def reduce_across_workers(values: NDArray[Any], operation: np.ufunc) -> None:
+        post.mesh.run(reduce(post.mesh, values, operation))
+
+    post.hold(number, cpu.booster(post[bins_number], task, post.n_threads, reduce_across_workers))
+
+
+def boost(post: Post, number: int, method: str, *arguments: Any) -> Any:
+    return getattr(post[number], method)(*arguments)

@@ -1,0 +1,134 @@
+"""A fit as the client sees it: place the partitions, start a task on each worker, and adopt the result."""
+
+import copy
+import uuid
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from distributed import Client, Future, get_client
+from sklearn.utils import check_random_state
+
+from fastensemble.backends.dask import is_collection
+from fastensemble.backends.dask.crew import LEADER
+from fastensemble.backends.dask.mesh import Roster
+from fastensemble.backends.dask.partitions import partitions_of, require_table
+from fastensemble.backends.dask.tasks import Job, Outcome, Slot, follow, lead
+from fastensemble.backends.dask.watch import Watch
+from fastensemble.parameters import check_parameters, is_integer
+from fastensemble.randomness import seed_from
+
+Futures = Mapping[str, list[Future]]
+
+
+def fit(estimator: Any, arguments: Mapping[str, Any]) -> Any:
+    check_parameters(estimator)
+    if estimator.device != "cpu":
+        raise ValueError(f"device={estimator.device!r} cannot fit a Dask collection. Use device='cpu'.")
+    collections: dict[str, Any] = {}
+    slotted = {name: _with_slots(name, argument, collections) for name, argument in arguments.items()}
+    outcome = _run(_current_client(), Job(_for_leader(estimator), slotted), collections)
+    for warning in outcome.warnings:
+        warnings.warn(warning, stacklevel=4)
+    estimator.__dict__ = {
+        name: value for name, value in vars(estimator).items() if not name.endswith("_")
+    } | outcome.attributes
+    return estimator
+
+
+def _with_slots(name: str, argument: Any, collections: dict[str, Any]) -> Any:
+    """Moves Dask collections to `collections`. A tuple of them is several validation sets."""
+    if isinstance(argument, list | tuple) and any(map(is_collection, argument)):
+        return [_with_slots(f"{name}[{at}]", item, collections) for at, item in enumerate(argument)]
+    if not is_collection(argument):
+        return argument
+    if _is_table(name):
+        require_table(argument, name)
+    collections[name] = argument
+    return Slot(name)
+
+
+def _is_table(name: str) -> bool:
+    """Tables stay where they are. Every other argument goes to the leader."""
+    return name.partition("[")[0] in ("X", "X_val")
+
+
+def _current_client() -> Client:
+    try:
+        client = get_client()
+    except ValueError:
+        raise RuntimeError(
+            "X is a Dask collection, but there is no Dask client. Create a dask.distributed.Client first, "
+            "or pass X.compute() to fit in this process."
+        ) from None
+    if client.asynchronous:
+        raise RuntimeError("fit waits for its result, so it needs a Dask client with asynchronous=False.")
+    return client
+
+
+def _for_leader(estimator: Any) -> Any:
+    """The leader draws the seed from a copy of the caller's generator, which moves on as in any fit."""
+    twin, state = copy.copy(estimator), estimator.random_state
+    if not is_integer(state) and estimator._earlier_model() is None:
+        twin.random_state = copy.deepcopy(check_random_state(None) if state is None else state)
+        seed_from(state)
+    return twin
+
+
+def _run(client: Client, job: Job, collections: Mapping[str, Any]) -> Outcome:
+    partitions: dict[str, list[Future]] = {}
+    tasks: list[Future] = []
+    watch = Watch(client)
+    try:
+        partitions |= _start_computing(client, collections)
+        watch.wait_for_partitions([future for futures in partitions.values() for future in futures])
+        roster = _roster(watch.running_workers(), job.estimator.n_jobs)
+        tasks += _submit(client, roster, partitions, job)
+        return watch.wait_for_outcome(roster, tasks)
+    finally:
+        # A traceback would keep them alive. The workers notice that nobody wants their tasks, and stop.
+        for future in tasks + [future for futures in partitions.values() for future in futures]:
+            future.release()
+
+
+def _start_computing(client: Client, collections: Mapping[str, Any]) -> dict[str, list[Future]]:
+    """In one graph, so that steps that the collections share are taken once."""
+    lazy = {name: partitions_of(collection) for name, collection in collections.items()}
+    futures = iter(client.compute([part for parts in lazy.values() for part in parts], optimize_graph=False))
+    return {name: [next(futures) for _ in parts] for name, parts in lazy.items()}
+
+
+def _roster(workers: Mapping[str, Any], n_jobs: int | None) -> Roster:
+    """The worker with the most memory leads. `n_jobs` is by worker, and counts down from its threads."""
+    addresses = sorted(workers, key=lambda address: (-(workers[address]["memory_limit"] or 0), address))
+    n_jobs = n_jobs or -1
+    n_threads = [
+        n_jobs if n_jobs > 0 else max(workers[address]["nthreads"] + 1 + n_jobs, 1) for address in addresses
+    ]
+    return Roster(f"fastensemble-{uuid.uuid4().hex}", addresses, n_threads)
+
+
+def _submit(client: Client, roster: Roster, partitions: Futures, job: Job) -> list[Future]:
+    tables = {name: futures for name, futures in partitions.items() if _is_table(name)}
+    vectors = {name: futures for name, futures in partitions.items() if not _is_table(name)}
+    tasks = []
+    for rank, own in enumerate(_by_holder(client, roster, tables)):
+        call = (lead, roster, own, vectors, job) if rank == LEADER else (follow, roster, rank, own)
+        tasks.append(client.submit(*call, key=roster.task_key(rank), workers=[roster.addresses[rank]]))
+    return tasks
+
+
+def _by_holder(client: Client, roster: Roster, tables: Futures) -> list[dict[str, dict[int, Future]]]:
+    """By rank, table and position. A partition goes to a worker that has it already."""
+    holders = client.who_has([future for futures in tables.values() for future in futures])
+    ranks = {address: rank for rank, address in enumerate(roster.addresses)}
+    held: list[dict[str, dict[int, Future]]] = [{name: {} for name in tables} for _ in ranks]
+    load: Counter[int] = Counter()
+    for name, futures in tables.items():
+        for position, future in enumerate(futures):
+            having = [ranks[address] for address in holders[future.key] if address in ranks]
+            rank = min(having or ranks.values(), key=load.__getitem__)
+            held[rank][name][position] = future
+            load[rank] += 1
+    return held

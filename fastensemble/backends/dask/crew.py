@@ -1,0 +1,128 @@
+"""How the leading worker has all the workers, itself included, take a step together.
+
+A step is a function whose first argument is the worker's `Post`. Every worker takes its steps in the order in
+which the leader gave them, so the messages within a step need no labels.
+"""
+
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from typing import Any
+
+from fastensemble.backends.dask.mesh import BrokenMeshError, Mesh, Roster, joined
+
+LEADER = 0
+EVENT_TOPIC = "fastensemble"
+Step = Callable[..., Any]
+
+
+class Post:
+    """What one worker holds during a fit.
+
+    partitions : by the name of a table, and then by position, those that lie here.
+    held       : what steps have made, by the number that the leader gave it, with what closes it.
+    """
+
+    def __init__(self, mesh: Mesh, partitions: Mapping[str, Mapping[int, Any]]) -> None:
+        self.mesh, self.partitions, self.n_threads = mesh, partitions, mesh.roster.n_threads[mesh.rank]
+        self.held: dict[int, tuple[Any, ExitStack]] = {}
+        self.messages_sent: Counter[str] = Counter()
+        self.bytes_sent: Counter[str] = Counter()
+
+    def hold(self, number: int, context: Any) -> None:
+        stack = ExitStack()
+        self.held[number] = stack.enter_context(context), stack
+
+    def release(self, number: int) -> None:
+        self.held.pop(number)[1].close()
+
+    def __getitem__(self, number: int) -> Any:
+        return self.held[number][0]
+
+    def take(self, step: Step, arguments: Sequence[Any]) -> Any:
+        try:
+            return step(self, *arguments)
+        finally:
+            self.count_traffic(step.__name__)
+
+    def count_traffic(self, purpose: str) -> None:
+        """Put down what has been sent since the last count."""
+        self.messages_sent[purpose] += self.mesh.n_messages - self.messages_sent.total()
+        self.bytes_sent[purpose] += self.mesh.n_bytes - self.bytes_sent.total()
+
+    def follow(self) -> None:
+        """Until the leader closes its link."""
+        while True:
+            self.take(*self.mesh.receive_object(LEADER))
+
+
+@contextmanager
+def posted(roster: Roster, rank: int, partitions: Mapping[str, Mapping[int, Any]]) -> Iterator[Post]:
+    """Ends quietly if the mesh breaks."""
+    with suppress(BrokenMeshError), joined(roster, rank) as mesh:
+        post = Post(mesh, partitions)
+        try:
+            yield post
+        finally:
+            for number in list(post.held):
+                post.release(number)
+            sent = {"messages": dict(post.messages_sent), "bytes": dict(post.bytes_sent)}
+            mesh.worker.log_event(EVENT_TOPIC, {"fit": roster.name, "rank": rank} | sent)
+
+
+class Crew:
+    """The leader's side. Its threads may share it, and then take turns."""
+
+    def __init__(self, post: Post) -> None:
+        self.post, self.mesh, self.size = post, post.mesh, post.mesh.size
+        self.numbers, self._turn = count(), threading.RLock()
+        self._awaited: deque[tuple[int, list[Any]]] = deque()  # a rank, and the place for its next message
+
+    def order(self, step: Step, arguments_by_rank: Sequence[Sequence[Any]]) -> Any:
+        """The first workers take the step, one for each run of arguments. Returns the leader's result."""
+        with self._turn:
+            try:
+                while self._awaited:
+                    self._receive_next()
+                orders = [(step, arguments) for arguments in arguments_by_rank]
+                self.mesh.send_objects(dict(enumerate(orders[1:], 1)))
+                return self.post.take(*orders[LEADER])
+            except BaseException:
+                self.mesh.close()  # the others are in the middle of the step, and could take no other
+                raise
+
+    def ask(self, step: Step, arguments_by_rank: Sequence[Sequence[Any]]) -> list[Any]:
+        """As `order`, but returns the results of all."""
+        with self._turn:
+            own = self.order(answer, [(step, arguments) for arguments in arguments_by_rank])
+            return [own, *self.expect(range(1, len(arguments_by_rank)))]
+
+    def expect(self, ranks: Iterable[int]) -> Iterator[Any]:
+        """A message of the last step from each of `ranks`. A new step first puts the unread ones aside."""
+        places: deque[list[Any]] = deque()
+        for rank in ranks:
+            places.append([])
+            self._awaited.append((rank, places[-1]))
+
+        def messages() -> Iterator[Any]:
+            while places:
+                with self._turn:
+                    if not places[0]:
+                        self._receive_next()
+                yield places.popleft()[0]
+
+        return messages()
+
+    def _receive_next(self) -> None:
+        rank, place = self._awaited.popleft()
+        place.append(self.mesh.receive_object(rank))
+
+
+def answer(post: Post, step: Step, arguments: Sequence[Any]) -> Any:
+    result = post.take(step, arguments)
+    if post.mesh.rank != LEADER:
+        post.mesh.send_objects({LEADER: result})
+        post.count_traffic(step.__name__)
+    return result

@@ -1,0 +1,137 @@
+"""Clusters of many shapes, whose workers are threads so that they start quickly."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Scheduler, Security
+from distributed.comm import inproc
+from distributed.comm.tcp import TCP, TLS
+
+from fastensemble import GradientBoostingRegressor, RandomForestRegressor
+from fastensemble.backends.dask.mesh import Roster, joined
+from fastensemble.backends.dask.reduction import HALVED_FROM, reduce
+from tests.behaviour.estimators import numbers
+from tests.dask.clusters import (
+    assert_fits_as_in_memory,
+    assert_nothing_left,
+    assert_same_fit,
+    cluster_of,
+    in_parts,
+)
+
+BOOSTER = GradientBoostingRegressor(n_estimators=3, subsample=0.8, random_state=0)
+FOREST = RandomForestRegressor(4, random_state=0)
+SIZES = [1, 7, 4 * HALVED_FROM + 3]
+
+
+@pytest.fixture(scope="module")
+def nine_workers():
+    with cluster_of(9) as client:
+        yield client
+
+
+def values_of(rank, size):
+    return np.random.default_rng([rank, size]).integers(-(2**55), 2**55, size)
+
+
+def reduce_each_size(roster, rank):
+    results = []
+    with joined(roster, rank) as mesh:
+        for operation, size in [(np.maximum, 5), *((np.add, size) for size in SIZES)]:
+            values, sent = values_of(rank, size), np.array([mesh.n_messages, mesh.n_bytes])
+            mesh.run(reduce(mesh, values, operation))
+            results.append(values)
+        sent = [mesh.n_messages, mesh.n_bytes] - sent
+        for _ in range(2):  # nobody leaves while a large message is on its way
+            mesh.run(reduce(mesh, np.zeros(1), np.add))
+    return results, sent
+
+
+def reduced(client, n_workers):
+    roster = Roster(f"fastensemble-{n_workers}", list(client.nthreads())[:n_workers], [1] * n_workers)
+    return client.gather(
+        [
+            client.submit(reduce_each_size, roster, rank, key=roster.task_key(rank), workers=[address])
+            for rank, address in enumerate(roster.addresses)
+        ]
+    )
+
+
+@pytest.mark.parametrize("n_workers", [1, 2, 3, 4, 7, 8, 9])
+def test_every_worker_ends_with_the_exact_sum_and_sends_little(nine_workers, n_workers):
+    expected = [np.max([values_of(rank, 5) for rank in range(n_workers)], axis=0)]
+    expected += [sum(values_of(rank, size) for rank in range(n_workers)) for size in SIZES]
+    has_deputies = n_workers.bit_count() > 1
+    for results, (n_messages, n_bytes) in reduced(nine_workers, n_workers):
+        np.testing.assert_array_equal(np.concatenate(results), np.concatenate(expected))
+        assert n_messages <= 2 * np.log2(n_workers)
+        assert n_bytes < (2 + has_deputies) * expected[-1].nbytes
+
+
+@pytest.mark.parametrize("model", [BOOSTER, FOREST], ids=repr)
+def test_many_workers_give_the_model_of_one_machine_even_if_they_outnumber_the_rows(nine_workers, model):
+    X, y = numbers(model)
+    assert_fits_as_in_memory(model, X, y)
+    assert_fits_as_in_memory(model, X[:5], y[:5], cuts=[2])
+    assert_nothing_left(nine_workers)
+
+
+def test_fits_from_several_threads_share_the_workers(nine_workers):
+    X, y = numbers(BOOSTER)
+
+    def fit(seed):
+        with nine_workers.as_current():
+            assert_fits_as_in_memory(GradientBoostingRegressor(n_estimators=2, random_state=seed), X, y)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(fit, range(3)))
+
+
+@pytest.mark.parametrize(
+    "cluster",
+    [{"n_workers": 1}, {"n_workers": 3, "protocol": "inproc", "host": None}],
+    ids=["lone", "inproc"],
+)
+def test_a_lone_worker_and_workers_without_sockets_are_ordinary(cluster, monkeypatch):
+    monkeypatch.setattr(inproc.global_manager, "_ip", "127.0.0.1")  # or Dask looks for an outward address
+    with cluster_of(nthreads=2, **cluster):
+        for model in (BOOSTER, FOREST):
+            assert_fits_as_in_memory(model, *numbers(model))
+
+
+def test_a_cluster_that_requires_tls_is_reached_through_it():
+    pytest.importorskip("cryptography")
+    with (
+        cluster_of(2, protocol="tls", security=Security.temporary()),
+        mock.patch.object(TCP, "write", autospec=True, side_effect=TCP.write) as write,
+    ):
+        assert_fits_as_in_memory(BOOSTER, *numbers(BOOSTER))
+    messages = [call.args for call in write.call_args_list if isinstance(call.args[1], list)]
+    histogram_links = {type(link) for link, message in messages if isinstance(message[0], bytes)}
+    assert histogram_links == {TLS}
+
+
+def test_rows_reach_neither_the_client_nor_the_scheduler(nine_workers):
+    X = da.random.default_rng(0).random((40_000, 10), chunks=(10_000, 10))
+    through_scheduler, scheduler = [], nine_workers.cluster.scheduler
+
+    async def gather(keys, serializers=None):
+        through_scheduler.append(await Scheduler.gather(scheduler, keys, serializers))
+        return through_scheduler[-1]
+
+    with mock.patch.dict(scheduler.handlers, gather=gather):
+        fitted = GradientBoostingRegressor(n_estimators=1, random_state=0).fit(X, X[:, 0])
+    assert [len(reply["data"]) for reply in through_scheduler] == [1]
+    assert len(pickle.dumps(fitted)) < X[:, 0].nbytes / 4
+    table = X.compute(scheduler="sync")
+    assert_same_fit(fitted, GradientBoostingRegressor(n_estimators=1, random_state=0).fit(table, table[:, 0]))
+
+
+def test_a_cluster_without_workers_is_refused():
+    X, y = numbers(BOOSTER)
+    with cluster_of(0), pytest.raises(RuntimeError, match="has no workers"):
+        GradientBoostingRegressor().fit(in_parts(X, []), y)
