@@ -72,9 +72,13 @@ def after_earlier_rounds(old: Any, new: Fitted) -> Fitted:
     )  # for rounds that lacked a set
     validation[len(validation) - len(before) :, : before.shape[1]] = before
     validation[len(validation) - len(after) :, n_old:] = after
+    training = np.concatenate([old.train_score_, new["train_score_"]])
+    if callable(old.loss):  # it is counted from the start of each fit
+        training[n_old:] += training[n_old - 1]
+        validation[:, n_old:] += np.nan_to_num(validation[:, n_old - 1 : n_old]) * (old.scoring == "loss")
     return (
         new
-        | score_attributes(np.concatenate([old.train_score_, new["train_score_"]]), validation)
+        | score_attributes(training, validation)
         | {
             "model_": old.model_.extended(added.schema, added.features, added.trees),
             "n_estimators_": n_old + n_new,

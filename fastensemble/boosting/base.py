@@ -139,6 +139,7 @@ class GradientBoosting(BoostedTrees, Checkpointed, TreeEstimator):
     max_time: float | None = parameter(None, number(0, ends="(]") | NONE)
 
     _has_offset = False
+    _interactions: ClassVar[NDArray[np.bool_] | None] = None
     _levels: ClassVar[tuple[float, ...]] = ()  # fitted, if there is a list of quantiles
     # Whoever routes an offset means it for the model, while groups are as often meant for a splitter alone.
     __metadata_request__fit: ClassVar = {"offset": True, "groups": False}

@@ -59,7 +59,8 @@ class Derivatives:
     @staticmethod
     def _refuse(is_bad: NDArray[np.bool_], values: Floats, what: str, advice: str = "") -> None:
         try:
-            refuse_rows(is_bad, values, f"The loss function returned {what}")
+            shape = (-1,) if values.shape[1] == 1 else values.shape
+            refuse_rows(is_bad.reshape(shape), values.reshape(shape), f"The loss function returned {what}")
         except ValueError as error:
             advice = advice or "Check its formulas, or lower learning_rate if the scores have run away."
             raise ValueError(f"{str(error).rpartition('. ')[0]}. {advice}") from None

@@ -143,7 +143,9 @@ class Fitting:
                 stack.enter_context(self._member(index, bins, self.n_threads // at_once))
                 for index in range(n_members)
             ]
-            runs, boosters, _ = zip(*members, strict=True)
+            runs, boosters = [member[0] for member in members], [member[1] for member in members]
+            for _ in range(sum(len(run.history.trees) for run in runs)):  # those from a checkpoint
+                on_round()
             each: Any = (
                 map if at_once == 1 else stack.enter_context(ThreadPoolExecutor(at_once, "fastensemble")).map
             )
@@ -154,7 +156,7 @@ class Fitting:
                 ):
                     self.stopped_by = reason
                     break
-        return list(runs)
+        return runs
 
     def _members_at_once(self) -> int:
         """The user's functions are called from one thread only: they need not be safe for several."""
@@ -245,5 +247,6 @@ class Fitting:
             "_stage_sizes": sizes,
             "_link": rows.loss.link,
             "_levels": rows.loss.parameter if rows.loss.link == SORTED else (),
+            "_interactions": self.knobs.interactions,
             "_has_offset": rows.parts[0].offset is not None,
         }

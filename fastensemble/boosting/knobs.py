@@ -24,11 +24,20 @@ class Knobs:
 
     @classmethod
     def of(cls, estimator: Any, schema: Schema) -> Self:
+        interactions = interaction_sets(estimator.interaction_cst, schema)
+        if interactions is not None and estimator._earlier_model() is not None:
+            kept = (
+                np.ones_like(interactions[:1]) if estimator._interactions is None else estimator._interactions
+            )
+            if not all((interactions >= columns).all(axis=1).any() for columns in kept):
+                raise ValueError(
+                    "interaction_cst forbids what the fitted trees were allowed. Set warm_start=False."
+                )
         return cls(
             float(estimator.l1_regularization),
             float(estimator.min_child_weight),
             float(estimator.min_split_gain),
-            interaction_sets(estimator.interaction_cst, schema),
+            interactions,
             count_of_columns(float(estimator.colsample_bytree), schema.n_columns),
             schema.n_columns,
         )

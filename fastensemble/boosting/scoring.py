@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.metrics import get_scorer, get_scorer_names, log_loss, make_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from fastensemble.boosting.arguments import Part
@@ -47,6 +47,10 @@ class RowScorer:
         self.stand_in._link, self.stand_in._levels = loss.link, loss.parameter if loss.link == SORTED else ()
         if (classes := data.label_pairs or data.classes) is not None:
             self.stand_in.classes_ = classes
+        if self.scoring == "neg_log_loss" and data.n_classes:  # which fails if these rows lack a rare class
+            self.scorer = make_scorer(
+                log_loss, response_method="predict_proba", greater_is_better=False, labels=classes
+            )
         target = examples.target[rows]
         self.y = target if classes is None else likeliest(classes, _as_probabilities(target, data))
         self.X = rows if isinstance(self.scoring, str) else _users_rows(part, rows)

@@ -1,4 +1,6 @@
-"""Plain boosters that leave nothing to an automatic choice."""
+"""Plain boosters that leave nothing to an automatic choice, and what else the tests of boosting share."""
+
+import numpy as np
 
 from fastensemble import GradientBoostingClassifier, GradientBoostingRegressor
 
@@ -33,3 +35,25 @@ def booster_for(name, **parameters):
     classifies = name in ("logistic", "softmax", "exponential")
     estimator = GradientBoostingClassifier if classifies else GradientBoostingRegressor
     return estimator(**PLAIN | LOSSES[name][0] | parameters)
+
+
+def curved(n_rows, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, 5))
+    return X, np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.3 * rng.normal(size=n_rows)
+
+
+def quick_default(kind=GradientBoostingRegressor, **parameters):
+    """Four members that stop within some tens of rounds."""
+    return kind(**{"learning_rate": 0.4, "random_state": 0, "n_jobs": 1} | parameters)
+
+
+def squared_error(y, raw):
+    return raw - y, np.ones_like(raw)
+
+
+def assert_same_fit(one, other):
+    for name, values in vars(one.model_.trees).items():
+        np.testing.assert_array_equal(values, getattr(other.model_.trees, name), err_msg=name)
+    for name in ("baseline_", "train_score_", "validation_scores_"):
+        np.testing.assert_array_equal(getattr(one, name), getattr(other, name), err_msg=name)

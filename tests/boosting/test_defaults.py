@@ -6,12 +6,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from fastensemble import GradientBoostingClassifier, GradientBoostingRegressor, RandomForestRegressor
 from fastensemble.boosting.plan import plan_for
 from fastensemble.losses import classification_loss, regression_loss
-
-
-def curved(n_rows, seed=0):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(n_rows, 5))
-    return X, np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.3 * rng.normal(size=n_rows)
+from tests.boosting.boosters import curved
 
 
 @pytest.fixture(scope="module")
