@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -43,10 +43,12 @@ class Checkpointed:
     checkpoint: str | os.PathLike[str] | None = parameter(None, PATH | NONE)
     checkpoint_interval: float = parameter(60.0, number(0))
 
-    def _open_checkpoint(self: Any, data: TrainingSet, *arguments: Any) -> tuple[TrainingSet, Any]:
+    def _open_checkpoint(
+        self: Any, data: TrainingSet, others: Callable[[], dict[str, Any]] = dict
+    ) -> tuple[TrainingSet, Any]:
         """`data` with the seed of the interrupted fit, and a `Checkpoint` or None.
 
-        `arguments` are whatever else of `fit`'s the model depends on.
+        `others` gives whatever else the model depends on, by the words for it in errors.
         """
         if self.checkpoint is None:
             refuse_unused(self, "checkpoint_interval", "checkpoint is None")
@@ -61,10 +63,9 @@ class Checkpointed:
             "table X": (data.schema, data.given.table),
             "target y": (data.given.target, data.classes, data.outputs),
             "sample_weight": data.given.user_weights,
-            "argument of fit": arguments,
             "model to continue": self._earlier_model(),
         }
-        identity = {name: fingerprint(part) for name, part in parts.items()}
+        identity = {name: fingerprint(part) for name, part in (parts | others()).items()}
         checkpoint = Checkpoint(self.checkpoint, float(self.checkpoint_interval), identity, data.seed)
         return replace(data, seed=checkpoint.seed), checkpoint
 

@@ -35,7 +35,7 @@ def _pieces(value: Any) -> Iterator[Any]:
     elif isinstance(value, Table):
         yield from _pieces([value.n_rows, value.n_columns, value.columns, value.selection])
         step = max(CHUNK_CELLS // value.n_columns, 1)
-        if value.is_sparse:
+        if value.is_sparse or value.is_streamed:
             yield from _pieces(value.matrix)
         elif value.matrix is not None:
             for first in range(0, value.matrix.shape[0], step):

@@ -8,10 +8,14 @@ from numpy.typing import NDArray
 
 from fastensemble.base import weighted_examples
 from fastensemble.boosting.offsets import check_size, read_offset
+from fastensemble.data.arguments import read_arguments
+from fastensemble.data.large import LargeTable, Reading
 from fastensemble.data.outputs import has_several_columns
 from fastensemble.data.targets import read_weights
 from fastensemble.data.training import Examples, TrainingSet
 from fastensemble.losses import Loss
+
+NEEDS_BOTH = "A validation set needs both X_val and y_val."
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,8 @@ def read_validation_sets(
     """`given` has X_val and its companions: each for one set, or each a tuple with an item for each set."""
     if all(value is None for value in given.values()):
         return []
-    if given["X_val"] is None or given["y_val"] is None:
-        raise ValueError("A validation set needs both X_val and y_val.")
+    if given["X_val"] is None:
+        raise ValueError(NEEDS_BOTH)
     if not _holds_tables(given["X_val"]):
         return [_read_set("the validation set", name, data, loss, has_offset, **given)]
     n_sets = len(given["X_val"])
@@ -62,7 +66,7 @@ def _holds_tables(X: Any) -> bool:
         return False
     if isinstance(X[0], list | tuple):
         return has_several_columns(X[0]) or all(isinstance(row, list | tuple) for row in X[0])
-    return len(getattr(X[0], "shape", ())) == 2
+    return isinstance(X[0], LargeTable) or len(getattr(X[0], "shape", ())) == 2
 
 
 def _read_set(
@@ -81,7 +85,10 @@ def _read_set(
             f"offset and offset_val go together, but {subject} has only one. Pass both or neither."
         )
     try:
-        table = data.schema.read(X_val, name)
+        reading = Reading(name, data.schema, sample_weight=sample_weight_val)
+        _, table, y_val, sample_weight_val = read_arguments(X_val, y_val, reading)
+        if y_val is None:
+            raise ValueError(NEEDS_BOTH)
         target = data.read_target(y_val, table.n_rows)
         loss.check(target)
         weights = read_weights(sample_weight_val, table.n_rows)

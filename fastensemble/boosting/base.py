@@ -138,6 +138,7 @@ class GradientBoosting(BoostedTrees, Checkpointed, TreeEstimator):
     callbacks: Any = parameter(None, FUNCTIONS | NONE)
     max_time: float | None = parameter(None, number(0, ends="(]") | NONE)
 
+    _takes_several_outputs = True
     _has_offset = False
     _interactions: ClassVar[NDArray[np.bool_] | None] = None
     _levels: ClassVar[tuple[float, ...]] = ()  # fitted, if there is a list of quantiles
@@ -149,7 +150,7 @@ class GradientBoosting(BoostedTrees, Checkpointed, TreeEstimator):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         offset: Any = None,
@@ -160,7 +161,7 @@ class GradientBoosting(BoostedTrees, Checkpointed, TreeEstimator):
         sample_weight_val: Any = None,
         offset_val: Any = None,
     ) -> Self:
-        """Fit to an array, a sparse matrix or a data frame.
+        """Fit to an array, a sparse matrix, a data frame, `Batches` or a `BinnedTable`.
 
         Parameters
         ----------
@@ -202,7 +203,7 @@ class GradientBoosting(BoostedTrees, Checkpointed, TreeEstimator):
                 return self
         function = self.loss if callable(self.loss) else None
         rows = BoostingRows.of([training, *sets], loss, function, thread_count(self.n_jobs))
-        data, checkpoint = self._open_checkpoint(data, rows.identity() if self.checkpoint else None, order)
+        data, checkpoint = self._open_checkpoint(data, lambda: rows.identity() | {"groups or times": order})
         supervisor = Supervisor(self.callbacks or (), self.max_time, checkpoint, started)
         fitting = Fitting(self, data, rows, plan, order, supervisor)
         if (fitted := fitting.run()) is not None:

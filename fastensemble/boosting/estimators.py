@@ -82,6 +82,8 @@ class GradientBoostingClassifier(TreeClassifier, GradientBoosting):
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of the rows that `predict` gets right."""
         y, predicted, sample_weight = map(_computed, (y, self.predict(X, offset=offset), sample_weight))
+        if self._outputs is not None:  # as 0 and 1, the only labels that the metric takes several of
+            y, predicted = (self._outputs.read(each, len(predicted)) for each in (y, predicted))
         return accuracy_score(y, predicted, sample_weight=sample_weight)
 
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[np.float64]]:

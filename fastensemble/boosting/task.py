@@ -100,12 +100,13 @@ class BoostingRows:
         assert self.function is not None
         return Derivatives(self.function, self.parts[index].examples.target)
 
-    def identity(self) -> list[Any]:
+    def identity(self) -> dict[str, Any]:
         """What a checkpoint depends on besides the training set. The user's loss is known by its results."""
         first = self.function and self.derivatives(0)(
             self.raw_of(np.zeros((1, self.n_training), "f"), self.span(0))
         )
-        return [[part.given for part in self.parts[1:]], self.offset, first]
+        sets = [part.given for part in self.parts[1:]]
+        return {"validation set": sets, "offset": self.offset, "result of loss": first}
 
     def scores_for(self, raw: NDArray[np.float64], rows: Rows) -> NDArray[np.float32]:
         """From the model's raw predictions, which lack the offset, to the kernels' scores."""
