@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from sklearn.metrics import accuracy_score, d2_pinball_score, r2_score
+from sklearn.utils.metaestimators import available_if
 
-from fastensemble.backends.dask import is_collection, partitionwise
+from fastensemble.backends.dask import for_scoring, partitionwise
 from fastensemble.boosting.base import BOOSTING_PARAMETERS, GradientBoosting
 from fastensemble.classifier import TreeClassifier, logarithms
 from fastensemble.data.training import TrainingSet
@@ -38,6 +39,11 @@ LEVELS = Accepted(
 )
 
 
+def _has_one_label(classifier: Any) -> bool:
+    """scikit-learn has no convention for raw scores beside a list of `classes_`."""
+    return classifier._outputs is None
+
+
 @dataclass(repr=False, eq=False)
 class GradientBoostingClassifier(TreeClassifier, GradientBoosting):
     __doc__ = f"""Gradient-boosted trees for two or more classes, or for several labels.
@@ -46,7 +52,7 @@ class GradientBoostingClassifier(TreeClassifier, GradientBoosting):
     ----------
     loss : "log_loss", "exponential" or callable, default="log_loss"
         The exponential loss is AdaBoost's, and needs two classes. A function `loss(y, raw)` gets each row's
-        position in `classes_` and its `decision_function`, and returns gradients and hessians of that shape.
+        position in `classes_` and its raw scores, and returns gradients and hessians of that shape.
     class_weight : dict, "balanced" or None, default=None
         Multiplies the weight of each class's rows, in training and in validation.
 {BOOSTING_PARAMETERS}
@@ -74,18 +80,20 @@ class GradientBoostingClassifier(TreeClassifier, GradientBoosting):
         """The logarithm of `predict_proba`."""
         return logarithms(self.predict_proba(X, offset=offset))
 
+    @available_if(_has_one_label)
     @partitionwise
     def decision_function(self, X: Any, *, offset: Any = None) -> NDArray[np.float64]:
-        """The raw scores: (rows,) for two classes, and otherwise (rows, classes) or (rows, labels)."""
+        """The raw scores: (rows,) for two classes, and (rows, classes) for more. Not for several labels."""
         return _without_lone_column(self._predict_given(X, IDENTITY, offset))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of the rows that `predict` gets right."""
-        y, predicted, sample_weight = map(_computed, (y, self.predict(X, offset=offset), sample_weight))
+        predicted, y, sample_weight = for_scoring(self, X, y, sample_weight, offset=offset)
         if self._outputs is not None:  # as 0 and 1, the only labels that the metric takes several of
             y, predicted = (self._outputs.read(each, len(predicted)) for each in (y, predicted))
         return accuracy_score(y, predicted, sample_weight=sample_weight)
 
+    @available_if(_has_one_label)
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[np.float64]]:
         """`decision_function` after each round."""
         return map(_without_lone_column, self._staged_given(X, IDENTITY, offset))
@@ -152,7 +160,7 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R², or for several quantiles the mean share of the pinball loss that is explained."""
-        y, predicted, sample_weight = map(_computed, (y, self.predict(X, offset=offset), sample_weight))
+        predicted, y, sample_weight = for_scoring(self, X, y, sample_weight, offset=offset)
         if not self._levels:
             return r2_score(y, predicted, sample_weight=sample_weight)
         pairs = zip(predicted.T, self._levels, strict=True)
@@ -183,10 +191,6 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
 def _shaped_like(usual: Loss) -> Loss:
     """The user's own loss has the link and the outputs of the default one."""
     return CustomLoss(link=usual.link, n_outputs=usual.n_outputs, has_vector_leaves=usual.has_vector_leaves)
-
-
-def _computed(values: Any) -> Any:
-    return values.compute() if is_collection(values) else values
 
 
 def _without_lone_column(scores: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
 from sklearn.base import clone
 from sklearn.metrics import d2_pinball_score, get_scorer, log_loss, mean_pinball_loss, r2_score
 
@@ -45,7 +44,8 @@ def test_several_labels_follow_the_conventions_of_scikit_learns_forests():
     model = quick_default(GradientBoostingClassifier, n_estimators=20).fit(X, y)
     assert [each.tolist() for each in model.classes_] == [["no", "yes"], ["far", "near"]]
     chances = np.array(model.predict_proba(X))
-    np.testing.assert_allclose(chances[:, :, 1].T, expit(model.decision_function(X)))
+    assert chances.shape == (2, 600, 2)
+    assert not hasattr(model, "decision_function")
     assert model.score(X, y) == (model.predict(X) == y).all(axis=1).mean() > 0.95
     np.testing.assert_array_equal(list(model.staged_predict_proba(X))[-1], chances)
     expected = np.mean([log_loss(y[name], each) for name, each in zip(y, chances, strict=True)])
