@@ -28,7 +28,10 @@ OPTIONS = {  # name: (parameters, arguments of fit)
     "own loss": ({"loss": squared_error}, {}),
     "callback": ({"callbacks": [lambda stage: False], "max_time": 1e6}, {}),
     "checkpoint": ({"checkpoint_interval": 0.1}, {}),
-    "limits": ({"l1_regularization": 1, "min_child_weight": 30, "min_split_gain": 0.1, "colsample_bytree": 0.8}, {}),
+    "limits": (
+        {"l1_regularization": 1, "min_child_weight": 30, "min_split_gain": 0.1, "colsample_bytree": 0.8},
+        {},
+    ),
 }
 
 
@@ -42,7 +45,9 @@ class Options(Fitting):
         self.model = fe.GradientBoostingRegressor(**ROUNDS, **parameters)
         if option == "checkpoint":
             self.model.set_params(checkpoint=Path(self.folder.name, "progress"))
-        self.model.fit(self.X[:3000], self.y[:3000], **{name: each[:3000] for name, each in self.arguments.items()})
+        self.model.fit(
+            self.X[:3000], self.y[:3000], **{name: each[:3000] for name, each in self.arguments.items()}
+        )
 
     def teardown(self, option):
         self.folder.cleanup()

@@ -221,6 +221,9 @@ class GradientBoosting(BoostedTrees, Checkpointed, TreeEstimator):
         leaves = super().apply(X)
         return leaves.reshape(len(leaves), -1, self.n_trees_per_iteration_) if is_classifier(self) else leaves
 
+    def _takes_narrow_labels(self) -> bool:
+        return not callable(self.loss)  # whose arithmetic on them could overflow
+
     def _loss_for(self, data: TrainingSet) -> Loss:
         raise NotImplementedError
 
