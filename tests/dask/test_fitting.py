@@ -83,6 +83,15 @@ def test_chunks_may_cut_the_columns_and_have_unknown_lengths():
     assert_same_fit(regressor().fit(table, y), regressor().fit(X, y))
 
 
+def test_persisted_partitions_outlast_a_fit_and_live_as_long_as_their_prediction():
+    X, y = numbers(regressor())
+    table = (in_parts(X, [100]) + 0).persist()
+    model = regressor().fit(table, y)
+    lazy = model.predict(table)
+    del table
+    np.testing.assert_array_equal(lazy.compute(), model.predict(X))
+
+
 def test_chunks_may_be_sparse():
     X, y = numbers(regressor())
     X[np.abs(X) < 1] = 0

@@ -16,7 +16,8 @@ def partitions_of(collection: Any, optimized: bool = False) -> list[Delayed]:
     if not isinstance(collection, dask.array.Array):
         return collection.to_delayed(optimize_graph=optimized)
     whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
-    return whole_rows.to_delayed(optimize_graph=optimized).ravel().tolist()
+    # An array's optimised graph would no longer keep its persisted chunks alive.
+    return whole_rows.to_delayed(optimize_graph=False).ravel().tolist()
 
 
 def concatenated(parts: Sequence[Any]) -> Any:
