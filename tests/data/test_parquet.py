@@ -1,0 +1,147 @@
+"""Parquet files give the model of the table that they hold."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+import pytest
+from sklearn.base import clone
+
+import fastensemble as fe
+from fastensemble.data import parquet
+from tests.data.large_tables import assert_same_model, awkward_frame, cut
+
+X, Y = awkward_frame(2000)
+FRAME = X.assign(y=Y)
+MODEL = fe.GradientBoostingRegressor(n_estimators=4, random_state=0)
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(parquet, "MOST_ROWS", 700)
+
+
+@pytest.fixture
+def files(tmp_path):
+    paths = [tmp_path / f"part-{index}.parquet" for index in range(3)]
+    for path, part in zip(paths, cut(FRAME, [1100, 1100]), strict=True):
+        part.to_parquet(path, row_group_size=400, write_page_checksum=True)
+    return paths
+
+
+def fitted(source, **options):
+    return clone(MODEL).fit(fe.Batches(source, **{"target": "y"} | options))
+
+
+def in_memory(frame):
+    return clone(MODEL).fit(frame.drop(columns="y"), frame["y"])
+
+
+@pytest.mark.parametrize(
+    "source_of",
+    [
+        lambda paths: paths,
+        lambda paths: paths[0].parent,
+        lambda paths: str(paths[0].parent),
+        lambda paths: ds.dataset(paths[0].parent),
+        lambda paths: ds.dataset(pa.Table.from_pandas(FRAME)),
+    ],
+    ids=["files", "folder", "text", "dataset", "dataset in memory"],
+)
+def test_files_give_the_model_and_the_predictions_of_their_table(files, source_of):
+    found, expected = fitted(source_of(files)), in_memory(FRAME)
+    assert_same_model(found, expected)
+    np.testing.assert_array_equal(found.predict(fe.Batches(source_of(files))), expected.predict(X))
+
+
+def test_a_file_gives_its_weights_and_only_the_chosen_columns(tmp_path):
+    frame = FRAME.assign(w=np.arange(len(X)) % 3, unusable=[[1]] * len(X))
+    frame.to_parquet(tmp_path / "all.parquet")
+    found = fitted(tmp_path / "all.parquet", weight="w", columns=["shop", "sorted"])
+    assert_same_model(found, clone(MODEL).fit(X[["shop", "sorted"]], Y, frame["w"]))
+
+
+def test_the_target_may_be_several_columns(files):
+    model = fe.RandomForestRegressor(3, random_state=0)
+    found = clone(model).fit(fe.Batches(files, target=["y", "count"]))
+    assert_same_model(found, model.fit(X.drop(columns="count"), FRAME[["y", "count"]]))
+
+
+def test_the_index_of_pandas_is_no_feature(tmp_path):
+    shuffled = FRAME.sample(frac=1, random_state=0)
+    shuffled.to_parquet(tmp_path / "all.parquet")
+    assert_same_model(fitted(tmp_path / "all.parquet"), in_memory(shuffled))
+
+
+def test_partition_folders_become_columns(tmp_path):
+    FRAME.to_parquet(tmp_path, partition_cols=["colour", "constant"], index=False)
+    assert_same_model(fitted(tmp_path), in_memory(pd.read_parquet(tmp_path)))
+
+
+def test_a_dataset_keeps_its_filter_and_its_types(files):
+    dataset = ds.dataset(files).filter(ds.field("count") > 2)
+    assert_same_model(fitted(dataset), in_memory(FRAME[FRAME["count"] > 2]))
+    schema = pa.schema([("sorted", pa.float32()), ("count", pa.string()), ("y", pa.float64())])
+    dataset = ds.dataset(files, schema=schema)
+    assert_same_model(fitted(dataset), in_memory(dataset.to_table().to_pandas()))
+
+
+def test_files_may_differ_harmlessly_in_their_types(files):
+    first = FRAME[:1100].astype({"count": "int8", "note": object}).assign(note=None)
+    first.to_parquet(files[0])
+    assert pq.read_schema(files[0]).field("note").type == pa.null()
+    assert_same_model(fitted(files[0].parent), in_memory(FRAME))
+
+
+def overwritten(content):
+    return content[:2000] + bytes(byte ^ 1 for byte in content[2000:2100]) + content[2100:]
+
+
+@pytest.mark.parametrize("damage", [lambda content: content[:-100], lambda content: b"", overwritten])
+@pytest.mark.parametrize("index", [0, 2])
+def test_a_damaged_file_is_named_and_leaves_no_scratch_files(files, tmp_path_factory, damage, index):
+    files[index].write_bytes(damage(files[index].read_bytes()))
+    scratch = tmp_path_factory.mktemp("scratch")
+    with pytest.raises(OSError, match=re.escape(files[index].name)):
+        fitted(files[0].parent, directory=scratch)
+    assert list(scratch.iterdir()) == []
+
+
+@pytest.mark.parametrize("open_folder", [str, ds.dataset])
+@pytest.mark.parametrize(
+    ("change", "column"),
+    [
+        (lambda frame: frame.drop(columns="rare"), "rare"),
+        (lambda frame: frame.drop(columns="y"), "y"),
+        (lambda frame: frame.assign(count="many"), "count"),
+    ],
+)
+def test_a_file_with_another_schema_is_named(files, open_folder, change, column):
+    change(FRAME[1100:]).to_parquet(files[2])
+    with pytest.raises(ValueError, match=f"part-2.parquet.*'{column}'"):
+        fitted(open_folder(files[0].parent))
+
+
+def test_a_file_that_is_rewritten_between_passes_is_named(files):
+    class Rewriting(fe.Batches):
+        def map(self, function):
+            yield from super().map(function)
+            FRAME[1100:].assign(rare=1.0).to_parquet(files[2])
+
+    with pytest.raises(ValueError, match=r"part-2\.parquet.*changed since the first pass"):
+        clone(MODEL).fit(Rewriting(files, target="y"))
+
+
+def test_a_missing_path_and_an_empty_folder_are_refused(tmp_path):
+    with pytest.raises(FileNotFoundError, match="absent"):
+        fitted(tmp_path / "absent")
+    with pytest.raises(ValueError, match="0 sample"):
+        fitted(tmp_path)
+
+
+def test_a_bare_path_is_pointed_to_batches(files):
+    with pytest.raises(TypeError, match=r"Batches\(X"):
+        clone(MODEL).fit(str(files[0]), "y")
