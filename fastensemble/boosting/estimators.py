@@ -10,7 +10,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import accuracy_score, d2_pinball_score, r2_score
 from sklearn.utils.metaestimators import available_if
 
-from fastensemble.backends.dask import is_collection, partitionwise
+from fastensemble.backends.dask import for_scoring, partitionwise
 from fastensemble.boosting.base import BOOSTING_PARAMETERS, GradientBoosting
 from fastensemble.classifier import TreeClassifier, logarithms
 from fastensemble.data.training import TrainingSet
@@ -88,7 +88,7 @@ class GradientBoostingClassifier(TreeClassifier, GradientBoosting):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of the rows that `predict` gets right."""
-        y, predicted, sample_weight = map(_computed, (y, self.predict(X, offset=offset), sample_weight))
+        predicted, y, sample_weight = for_scoring(self, X, y, sample_weight, offset=offset)
         if self._outputs is not None:  # as 0 and 1, the only labels that the metric takes several of
             y, predicted = (self._outputs.read(each, len(predicted)) for each in (y, predicted))
         return accuracy_score(y, predicted, sample_weight=sample_weight)
@@ -160,7 +160,7 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R², or for several quantiles the mean share of the pinball loss that is explained."""
-        y, predicted, sample_weight = map(_computed, (y, self.predict(X, offset=offset), sample_weight))
+        predicted, y, sample_weight = for_scoring(self, X, y, sample_weight, offset=offset)
         if not self._levels:
             return r2_score(y, predicted, sample_weight=sample_weight)
         pairs = zip(predicted.T, self._levels, strict=True)
@@ -191,10 +191,6 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
 def _shaped_like(usual: Loss) -> Loss:
     """The user's own loss has the link and the outputs of the default one."""
     return CustomLoss(link=usual.link, n_outputs=usual.n_outputs, has_vector_leaves=usual.has_vector_leaves)
-
-
-def _computed(values: Any) -> Any:
-    return values.compute() if is_collection(values) else values
 
 
 def _without_lone_column(scores: NDArray[np.float64]) -> NDArray[np.float64]:
