@@ -4,6 +4,7 @@ A tree with vector leaves is grown on a sketch: a blend of the outputs' gradient
 Each output's values then come from exact integer sums of its own gradients and hessians.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ class LeafValues:
     A run is one output's gradients or hessians, in that order.
     """
 
-    def __init__(self, task: BoostingTask, column: NDArray[np.int64], capacity: int) -> None:
+    def __init__(self, task: BoostingTask, column: NDArray[Any], capacity: int) -> None:
         loss, monotone = task.loss, task.limits.monotone
         self.loss, self.row_bits = loss, Scales.of(task).total_row_bits
         self.direction = None if monotone is None else np.append(monotone[column], np.int8(0))
@@ -53,11 +54,16 @@ class LeafValues:
         )
 
     def blend(self, key: int) -> NDArray[np.float32]:
-        """By run: its factor in the round's sketch."""
-        n_outputs = self.loss.n_outputs
-        factors = uniforms(key_for(key, "sketch"), n_outputs) * 2.0 - 1 + 2.0**-24
-        squares = np.square(factors)
-        return np.concatenate([factors, squares if self.loss.n_hessians > 1 else [1]], dtype=np.float32)
+        """By run: its factor in the round's sketch, whose gains estimate the mean of the outputs' gains.
+
+        A monotonic constraint means something for the sketch only if no factor is negative.
+        """
+        draws = uniforms(key_for(key, "sketch"), self.loss.n_outputs).astype(np.float64) + 2.0**-25
+        factors = 2 * draws - 1 if self.direction is None else draws * draws
+        factors /= math.sqrt(math.fsum(factors * factors))
+        return np.concatenate(
+            [factors, factors * factors if self.loss.n_hessians > 1 else [1]], dtype=np.float32
+        )
 
     def scales(self, peaks: NDArray[np.float32]) -> NDArray[np.float32]:
         """By run: from a row's value to its integer. `peaks` is (outputs, 2), as the kernels find them."""

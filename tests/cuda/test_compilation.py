@@ -18,10 +18,11 @@ def checked(outcome):
     [
         ("tables", {}),
         ("forest", {}),
-        ("boosting", {"WIDE": 0, "NODE_ID": "u16"}),
-        ("boosting", {"WIDE": 1, "NODE_ID": "u32"}),
+        ("boosting", {"WIDE": 0, "NODE_ID": "u16", "CONSTRAINED": 0}),
+        ("boosting", {"WIDE": 1, "NODE_ID": "u32", "CONSTRAINED": 0}),
+        ("boosting", {"WIDE": 0, "NODE_ID": "u16", "CONSTRAINED": 1}),
     ],
-    ids=["tables", "forest", "packed", "wide"],
+    ids=["tables", "forest", "packed", "wide", "constrained"],
 )
 def test_every_kernel_compiles_without_warnings(cupy, name, defines, architecture):
     from fastensemble.backends.cuda.programs import OPTIONS, source_of

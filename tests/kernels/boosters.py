@@ -12,7 +12,7 @@ from fastensemble.data.features import Features
 from fastensemble.data.table import Table
 from fastensemble.losses import classification_loss, multilabel_loss, regression_loss
 from tests.oracle.bins import Tree
-from tests.oracle.tables import target_for
+from tests.oracle.tables import coarse_table, target_for
 
 
 def features_for(X):
@@ -69,6 +69,15 @@ def grow_rounds(booster, task, n_rounds=3):
     return trees, losses
 
 
+def grow_on_outside_gradients(booster, task):
+    trees = []
+    for key in range(3):
+        errors = booster.scores(slice(None)) - task.target.T
+        booster.set_gradients(errors, 1 + errors**2)
+        trees += booster.grow_round(key)
+    return trees, []
+
+
 def assert_same_rounds(grown, expected):
     for tree, expected_tree in zip(grown[0], expected[0], strict=True):
         for name in expected_tree.dtype.names:
@@ -81,6 +90,15 @@ def targets_for(name, rng, X, n_targets):
     kind = "quantile" if name == "quantiles" else name
     columns = [target_for(kind, rng, np.roll(X, -at, axis=1)) for at in range(n_targets)]
     return np.column_stack(columns) if n_targets > 1 else columns[0]
+
+
+def case(name, n_rows=1500, n_columns=6, n_targets=1, zeros=0.0, is_plain=False, **options):
+    rng = np.random.default_rng(0)
+    X = coarse_table(rng, n_rows, n_columns, missing=0.1, zeros=zeros)
+    if not is_plain:
+        options |= {"weights": rng.uniform(0.2, 3, n_rows).astype(np.float32), "subsample": 0.8}
+        options |= {"is_validation": rng.random(n_rows) < 0.2}
+    return X, task_for(name, targets_for(name, rng, X, n_targets), **{"max_leaves": 12} | options)
 
 
 def options_for(n_columns):

@@ -14,14 +14,14 @@ from fastensemble.losses import CustomLoss
 from tests.kernels.boosters import (
     assert_same_rounds,
     bins_for,
+    case,
     features_for,
+    grow_on_outside_gradients,
     grow_rounds,
     options_for,
-    targets_for,
     task_for,
 )
 from tests.kernels.test_boosting_stages import LOSSES
-from tests.oracle.tables import coarse_table
 
 pytestmark = pytest.mark.usefixtures("guarded")
 
@@ -63,15 +63,6 @@ def on_shares(X, task, cuts, as_sparse=False, work=grow_rounds):
     return expected[0], meeting.sizes
 
 
-def case(name, n_rows=1500, n_columns=6, n_targets=1, zeros=0.0, is_plain=False, **options):
-    rng = np.random.default_rng(0)
-    X = coarse_table(rng, n_rows, n_columns, missing=0.1, zeros=zeros)
-    if not is_plain:
-        options |= {"weights": rng.uniform(0.2, 3, n_rows).astype(np.float32), "subsample": 0.8}
-        options |= {"is_validation": rng.random(n_rows) < 0.2}
-    return X, task_for(name, targets_for(name, rng, X, n_targets), **{"max_leaves": 12} | options)
-
-
 @pytest.mark.parametrize("is_plain", [False, True])
 @pytest.mark.parametrize("name", LOSSES)
 def test_shares_grow_the_trees_of_the_whole_for_every_loss(name, is_plain):
@@ -106,16 +97,8 @@ def test_shares_grow_vector_leaves(name, n_targets, options):
 
 
 def test_shares_take_outside_gradients():
-    def work(cpu, own):
-        trees = []
-        for key in range(3):
-            errors = cpu.scores(slice(None)) - own.target
-            cpu.set_gradients(errors, 1 + errors**2)
-            trees += cpu.grow_round(key)
-        return trees, []
-
     X, task = case("squared_error")
-    on_shares(X, replace(task, loss=CustomLoss()), [0, 900], work=work)
+    on_shares(X, replace(task, loss=CustomLoss()), [0, 900], work=grow_on_outside_gradients)
 
 
 def test_sums_beyond_32_bits_are_exchanged_whole():

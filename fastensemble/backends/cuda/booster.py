@@ -39,9 +39,12 @@ MOST_LAUNCHES, MOST_STEPS = 32, 64  # of the graph before the host looks again, 
 
 @contextmanager
 def booster(bins: DeviceBins, task: BoostingTask, n_threads: int) -> Iterator["CudaBooster"]:
+    from fastensemble.backends.cuda.stepwise import StepwiseBooster, VectorBooster  # subclasses of ours
+
+    kind = CudaBooster if task.limits.monotone is None else StepwiseBooster
     purpose = f"boosting {task.loss.n_outputs} output(s) on {bins.n_rows} rows"
     with explained_shortage(purpose, "Fit on fewer rows or columns, lower max_leaf_nodes"):
-        instance = CudaBooster(bins, task, n_threads)
+        instance = (VectorBooster if task.loss.has_vector_leaves else kind)(bins, task, n_threads)
     try:
         yield instance
     finally:
@@ -59,18 +62,27 @@ class CudaBooster:
         n_expansions = min(EXPANSIONS_PER_LEAF * self.max_leaves, possible_leaves)
         n_nodes = 2 * n_expansions + 2
         self.node_id = np.dtype(np.uint16 if n_nodes <= SHORT_IDS else np.uint32)
-        self.kernels = program("boosting", WIDE=int(self.is_wide), NODE_ID=f"u{8 * self.node_id.itemsize}")
+        is_constrained = task.is_constrained or task.min_split_gain > 0 or task.tree_columns < bins.n_columns
+        self.kernels = program(
+            "boosting",
+            WIDE=int(self.is_wide),
+            NODE_ID=f"u{8 * self.node_id.itemsize}",
+            CONSTRAINED=int(is_constrained),
+        )
 
         self.histogram_shape = bins.n_panels, MAX_BINS, 2 + self.is_wide, PANEL
         affordable = POOL_BYTES // (4 * 8 * int(np.prod(self.histogram_shape)))
         widest_level = 2 ** min(limits.max_depth, 31) // 4
         self.width = max(min(MAX_WIDTH, self.max_leaves - 2, widest_level, affordable), 1)
-        round_bytes = task.loss.n_outputs * 2 * self.max_leaves * self.kernels.dtype("GrownNode").itemsize
-        round_cells = task.loss.n_outputs * max(bins.n_rows, 10**6) * max(bins.n_features, PANEL)
+        round_bytes = task.loss.n_trees * 2 * self.max_leaves * self.kernels.dtype("GrownNode").itemsize
+        round_cells = task.loss.n_trees * max(bins.n_rows, 10**6) * max(bins.n_features, PANEL)
         self.most_rounds = max(min(REPORT_BYTES // round_bytes, BATCH_CELLS // round_cells), 1)
 
+        self.runs = cp.zeros((task.loss.n_outputs + task.loss.n_hessians, bins.stride), np.float32)
         self.rows, self.buffers = self._rows(n_threads), self._buffers(n_nodes)
-        self.grower = self._grower(n_nodes - 1, n_expansions if n_expansions < possible_leaves else 2**40)
+        self.constraints = self._constraints(n_nodes)
+        self.max_expansions = n_expansions if n_expansions < possible_leaves else 2**40
+        self.grower = self._grower(self.rows, np.max(task.reported_delta), self.buffers["progress"])
         self.progress = self.kernels.struct("Progress")
         self.most_steps = max(min(limits.max_depth - 1, self.max_leaves - 2, MOST_STEPS), 0)
         self.n_steps, self.graphs = min(self.max_leaves.bit_length() + 5, self.most_steps), dict[int, Any]()
@@ -83,7 +95,7 @@ class CudaBooster:
     def evaluate(self, parameter: ByOutput) -> tuple[float, float]:
         """A round ends by taking the next gradients, so only a new parameter makes work."""
         if parameter != self.parameter:
-            self.progress["parameter"] = self.parameter = parameter
+            self.progress["parameter"], self.parameter = np.max(parameter), parameter
             self._restart(0)
             self.rows["peaks"].fill(0)
             self._evaluate(is_forced=True)
@@ -110,36 +122,45 @@ class CudaBooster:
 
     def residuals(self, rows: NDArray[np.intp]) -> NDArray[np.float32]:
         listed = cp.asarray(rows)
-        return self.rows["target"][listed].get() - self.rows["scores"][0][listed].get()
+        residuals = self.rows["target"][:, listed].get() - self.rows["scores"][:, listed].get()
+        return residuals.T if self.task.loss.has_vector_leaves else residuals[0]
 
     def _grow_rounds(self, keys: list[int]) -> None:
-        n_outputs = self.task.loss.n_outputs
-        n_trees = len(keys) * n_outputs
+        per_round = self.task.loss.n_trees
         self.buffers["round_keys"][: len(keys)].set(np.array(keys, np.int64))
-        self._restart(n_trees)
-        self._grow_trees(n_trees)
-        sizes = self.buffers["tree_sizes"][:n_trees].get().tolist()
-        n_places, dtype = 2 * self.max_leaves, self.kernels.dtype("GrownNode")
-        stored = self.buffers["trees"][: n_trees * n_places].get().reshape(n_trees, n_places, -1)
-        trees = [np.frombuffer(own[:size].tobytes(), dtype) for own, size in zip(stored, sizes, strict=True)]
+        self._restart(len(keys) * per_round)
+        trees = self._finished_trees(len(keys) * per_round)
         for index, losses in enumerate(self._losses(len(keys))[1:]):
-            self.grown.append((trees[index * n_outputs : (index + 1) * n_outputs], losses))
+            self.grown.append((trees[index * per_round : (index + 1) * per_round], losses))
+
+    def _finished_trees(self, n_trees: int) -> list[NDArray[Any]]:
+        self._grow_trees(0, n_trees)
+        return self._download_trees(0, n_trees)
+
+    def _download_trees(self, first: int, stop: int) -> list[NDArray[Any]]:
+        sizes = self.buffers["tree_sizes"][first:stop].get().tolist()
+        n_places, dtype = 2 * self.max_leaves, self.kernels.dtype("GrownNode")
+        stored = (
+            self.buffers["trees"][first * n_places : stop * n_places].get().reshape(len(sizes), n_places, -1)
+        )
+        return [np.frombuffer(own[:size].tobytes(), dtype) for own, size in zip(stored, sizes, strict=True)]
 
     def _restart(self, n_wanted: int) -> None:
         self.progress["n_wanted"], self.progress["n_trees"], self.progress["n_steps"] = n_wanted, 0, 0
         self.buffers["progress"].set(self.progress.view(np.uint8)[None])
         self.rows["losses"].fill(0)
+        self.n_steps_taken = 0
 
     def _losses(self, n_rounds: int) -> list[tuple[float, float]]:
-        scale = self.scales.loss_scale
+        scale = self.scales.loss_scale * (self.task.loss.n_outputs // self.task.loss.n_trees)
         return [
             (((training[0] << 32) + training[1]) / scale, ((validation[0] << 32) + validation[1]) / scale)
             for training, validation in self.rows["losses"][: n_rounds + 1].get().tolist()
         ]
 
-    def _grow_trees(self, n_wanted: int) -> None:
+    def _grow_trees(self, n_trees: int, n_wanted: int) -> None:
         """A tree that needs more steps than the graph has goes on in the next launch."""
-        n_trees = n_steps = 0
+        n_steps = self.n_steps_taken
         while n_trees < n_wanted:
             graph = self.graphs.get(self.n_steps) or self._record_graph()
             for _ in range(min(n_wanted - n_trees, MOST_LAUNCHES)):
@@ -149,6 +170,7 @@ class CudaBooster:
             if not typical < self.n_steps <= typical + 3:
                 self.n_steps = min(typical + 2, self.most_steps)
             n_trees, n_steps = int(now["n_trees"]), int(now["n_steps"])
+        self.n_steps_taken = n_steps
 
     def _record_graph(self) -> Any:
         with cp.cuda.Stream(non_blocking=True) as stream:
@@ -157,17 +179,18 @@ class CudaBooster:
             return self.graphs.setdefault(self.n_steps, stream.end_capture())
 
     def _launch_tree(self) -> None:
+        self._launch_splits()
+        self._measure_leaves(self.grower)
+        self._over_rows("update_scores")
+        self._evaluate(is_forced=False)
+
+    def _launch_splits(self) -> None:
         self._over_rows("make_words")
         self._step("sum_root", "search_root", "plan_first_step", 1)
         for _ in range(self.n_steps):
             self.kernels.launch("partition_rows", self.bins.stride // ROW_MULTIPLE, 512, self.grower)
             self._step("sum_builds", "search_children", "plan_next_step", 2 * self.width)
         self.kernels.launch("finish_tree", 1, 512, self.grower)
-        if self.task.loss.searches_leaves or self.task.weights is not None:
-            self._measure_leaves()
-        self._over_rows("update_scores")
-        if self.task.loss.kernel != "custom":
-            self._evaluate(is_forced=False)
 
     def _step(self, sum_rows: str, search: str, plan: str, n_new: int) -> None:
         n_features, processors = self.bins.n_features, processor_count()
@@ -178,25 +201,32 @@ class CudaBooster:
         self.kernels.launch(search, min(n_new * -(-n_features // GROUP), 8 * processors), 256, self.grower)
         self.kernels.launch(plan, 1, 512, self.grower)
 
-    def _measure_leaves(self) -> None:
-        self._over_rows("weigh_leaves")
+    def _measure_leaves(self, grower: NDArray[Any]) -> None:
+        if not self.task.loss.searches_leaves and self.task.weights is None:
+            return
+        self._over_rows("weigh_leaves", grower=grower)
         if self.task.loss.searches_leaves:
             for shift in (24, 16, 8, 0):
-                self._over_rows("weigh_digits", shift)
+                self._over_rows("weigh_digits", shift, grower=grower)
                 n_blocks = min(2 * self.max_leaves, 8 * processor_count())
-                self.kernels.launch("choose_digits", n_blocks, DIGITS, self.grower)
+                self.kernels.launch("choose_digits", n_blocks, DIGITS, grower)
         if self.task.loss.kernel == "huber":
-            self._over_rows("sum_pulls")
-        self.kernels.launch("settle_tree", 1, 512, self.grower)
+            self._over_rows("sum_pulls", grower=grower)
+        self.kernels.launch("settle_tree", 1, 512, grower)
 
     def _evaluate(self, is_forced: bool) -> None:
-        kind = "softmax" if self.task.loss.kernel == "softmax" else "pointwise"
-        self._over_rows(f"evaluate_{kind}", int(is_forced))
+        if self.task.loss.kernel != "custom":
+            kind = "softmax" if self.task.loss.kernel == "softmax" else "pointwise"
+            self._over_rows(f"evaluate_{kind}", int(is_forced))
 
-    def _over_rows(self, kernel: str, *arguments: int) -> None:
+    def _over_rows(self, kernel: str, *arguments: Any, grower: NDArray[Any] | None = None) -> None:
+        self.kernels.launch(
+            kernel, self._row_blocks(), 512, self.grower if grower is None else grower, *arguments
+        )
+
+    def _row_blocks(self) -> int:
         n_rows = self.bins.n_rows
-        n_blocks = max(min(-(-n_rows // (4 * 512)), 4 * processor_count()), -(-n_rows // MAX_LOSS_ROWS))
-        self.kernels.launch(kernel, n_blocks, 512, self.grower, *arguments)
+        return max(min(-(-n_rows // (4 * 512)), 4 * processor_count()), -(-n_rows // MAX_LOSS_ROWS))
 
     def _rows(self, n_threads: int) -> dict[str, Any]:
         task, n_rows, stride, n_outputs = (
@@ -207,8 +237,8 @@ class CudaBooster:
         )
 
         def padded(values: NDArray[Any], dtype: Any) -> Any:
-            out = cp.zeros(stride, dtype)
-            out[:n_rows] = upload(values, n_threads)
+            out = cp.zeros((*values.shape[:-1], stride), dtype)
+            out[..., :n_rows] = upload(values, n_threads)
             return out
 
         role = (
@@ -219,11 +249,11 @@ class CudaBooster:
         scores[:, :n_rows] = upload(task.scores, n_threads)
         return {
             "role": role,
-            "target": padded(task.target, np.float32),
+            "target": padded(np.atleast_2d(task.target.T), np.float32),
             "weight": None if task.weights is None else padded(task.weights, np.float32),
             "scores": scores,
-            "gradients": cp.zeros((n_outputs, stride), np.float32),
-            "hessians": cp.zeros((n_outputs, stride), np.float32),
+            "gradients": self.runs[:n_outputs],
+            "hessians": self.runs[n_outputs:],
             "losses": cp.empty((self.most_rounds + 1, 2, 2), np.int64),
             "peaks": cp.empty((n_outputs, 2), np.uint32),
         }
@@ -231,7 +261,7 @@ class CudaBooster:
     def _buffers(self, n_nodes: int) -> dict[str, Any]:
         empty, stride, n_places = self.kernels.empty, self.bins.stride, 2 * self.max_leaves
         n_searches = 2 * self.width * -(-self.bins.n_features // GROUP)
-        n_trees = self.most_rounds * self.task.loss.n_outputs
+        n_trees = self.most_rounds * self.task.loss.n_trees
         buffers = {
             "progress": empty("Progress", 1),
             "round_keys": cp.empty(self.most_rounds, np.int64),
@@ -256,15 +286,28 @@ class CudaBooster:
         buffers["routes"].fill(0)
         return buffers
 
-    def _grower(self, parked: int, max_expansions: int) -> NDArray[Any]:
+    def _constraints(self, n_nodes: int) -> dict[str, Any]:
+        task, monotone, sets = self.task, self.task.limits.monotone, self.task.sets_by_column()
+        return {
+            "n_columns": min(task.tree_columns, self.bins.n_columns),
+            "bounds_search": task.is_constrained,
+            "l1": task.l1,
+            "min_gain": task.min_split_gain,
+            "monotone": None if monotone is None else cp.asarray(monotone),
+            "sets": None if sets is None else cp.asarray(sets),
+            "n_set_words": 0 if sets is None else len(sets),
+            "bounds": None if monotone is None else self.kernels.empty("Bounds", n_nodes),
+        }
+
+    def _grower(self, arrays: dict[str, Any], reported_delta: float, progress: Any) -> NDArray[Any]:
         task, limits, scales, struct = self.task, self.task.limits, self.scales, self.kernels.struct
         rows = struct(
             "Rows",
-            n_outputs=task.loss.n_outputs,
+            n_outputs=task.loss.n_trees,
             loss=LOSSES.index(task.loss.kernel),
-            reported_delta=task.reported_delta,
+            reported_delta=reported_delta,
             loss_scale=scales.loss_scale,
-            **self.rows,
+            **arrays,
         )
         rules = struct(
             "Rules",
@@ -273,7 +316,7 @@ class CudaBooster:
             min_split_rows=max(limits.min_split_rows, 2 * limits.min_leaf_rows),
             min_leaf_rows=min(limits.min_leaf_rows, self.bins.n_rows),
             max_features=limits.max_features,
-            min_hessian=task.loss.min_hessian,
+            min_hessian=task.min_hessian,
             l2=task.l2,
             learning_rate=task.learning_rate,
             max_step=task.loss.max_step,
@@ -284,8 +327,14 @@ class CudaBooster:
             total_row_bits=scales.total_row_bits,
             weight_scale=scales.weight_scale,
             width=self.width,
-            max_expansions=max_expansions,
+            max_expansions=self.max_expansions,
         )
         return struct(
-            "Grower", bins=self.bins.struct(), rows=rows, rules=rules, parked=parked, **self.buffers
+            "Grower",
+            bins=self.bins.struct(),
+            rows=rows,
+            rules=rules,
+            parked=len(self.buffers["nodes"]) - 1,
+            constraints=struct("Constraints", **self.constraints),
+            **self.buffers | {"progress": progress},
         )

@@ -15,7 +15,17 @@ from fastensemble_kernels.jit import announce_compilation, cache_folder, read_ca
 SHARED_FILES = ("team.cuh", "layout.cuh", "hashing.cuh", "elementary.cuh", "gains.cuh")
 STAGES = {
     "tables": ("binning", "edges", "predict", "links"),
-    "boosting": ("gradients", "words", "partition", "histogram", "split", "grow", "leaves"),
+    "boosting": (
+        "gradients",
+        "words",
+        "constraints",
+        "partition",
+        "histogram",
+        "split",
+        "grow",
+        "leaves",
+        "outputs",
+    ),
     "forest": ("columns", "sums", "classes", "random_cuts", "search", "grow", "numbering"),
 }
 # Every float operation rounds as on the CPU. RawModule is no use here: it always flushes subnormals to zero.

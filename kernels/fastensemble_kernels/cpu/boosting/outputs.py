@@ -53,7 +53,7 @@ def _blend(tree: VectorTree, first_run: int, stop_run: int, block: int, out: NDA
         store(out + row, full(LANES, 0, np.float32))
     for run in range(first_run, stop_run):
         values, factor = tree.runs + run * tree.grower.rows.stride, tree.blend[run]
-        for row in range(start, stop if factor else start, LANES):
+        for row in range(start, stop, LANES):
             store(out + row, load(out + row, LANES) + load(values + row, LANES) * factor)
 
 

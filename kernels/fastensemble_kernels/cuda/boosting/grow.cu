@@ -23,17 +23,20 @@ DEVICE bool precedes(float gain, i64 key, float other_gain, i64 other_key) {
 }
 
 // Newton's step, as if there were further rows, of total hessian `pull`, that ask for the parent's.
-DEVICE double pulled_step(const Scales &scales, const Sums &sums, double pull, double parent_step) {
-    double gradient = sums.gradient * scales.gradient_unit, hessian = sums.hessian * scales.hessian_unit;
+DEVICE double pulled_step(const Grower &grower, const Scales &scales, const Sums &sums, double pull,
+                          double parent_step) {
+    double gradient = shrunk(grower, scales, sums.gradient * scales.gradient_unit),
+           hessian = sums.hessian * scales.hessian_unit;
     return (pull * parent_step - gradient) / (maximum(hessian + scales.l2, scales.min_hessian) + pull);
 }
 
-DEVICE double child_step(const Rules &rules, const Scales &scales, const Node &parent, const Sums &child) {
-    if (rules.smoothing == 0) return pulled_step(scales, child, 0, 0);
+DEVICE double child_step(const Grower &grower, const Scales &scales, const Node &parent, const Sums &child) {
+    const Rules &rules = grower.rules;
+    if (rules.smoothing == 0) return pulled_step(grower, scales, child, 0, 0);
     double row_hessian = minimum(parent.sums.hessian * scales.hessian_unit / parent.sums.count,
                                  scales.hessian_scale * scales.hessian_unit);
-    double parent_step = parent.depth ? parent.step : pulled_step(scales, parent.sums, 0, 0);
-    return pulled_step(scales, child, rules.smoothing * row_hessian, parent_step);
+    double parent_step = parent.depth ? parent.step : pulled_step(grower, scales, parent.sums, 0, 0);
+    return pulled_step(grower, scales, child, rules.smoothing * row_hessian, parent_step);
 }
 
 // Gives each new node the best split of its groups, and finds where that joins the order.
@@ -52,6 +55,7 @@ DEVICE void block_adopt_splits(const Grower &grower, const Progress &progress, A
         u64 top = warp_reduce<CREW>(merit, Larger());
         task = warp_reduce<CREW>(merit == top ? task : 0, Larger());
         Split split = top ? grower.found[task] : Split{};
+        if (gains_too_little(grower, progress.scales, split.gain)) top = 0, split = {};
         for (int at = start + member; top && at < before; at += CREW)
             if (precedes(split.gain, key, grower.order[at].gain, grower.order[at].key)) before = at;
         before = warp_reduce<CREW>(before, Smaller());
@@ -155,14 +159,14 @@ DEVICE void block_expand_batch(const Grower &grower, Progress &progress, const i
         int slot = 2 * (progress.step % 2 * grower.rules.width + threadIdx.x) + side,
             count = sides[side].count;
         int parent_slot = is_build[side] ? NONE : node.slot;
-        double step =
-            grower.rules.smoothing ? child_step(grower.rules, progress.scales, node, sides[side]) : 0;
+        double step = grower.rules.smoothing ? child_step(grower, progress.scales, node, sides[side]) : 0;
         grower.nodes[left + side] = {sides[side], {},   mix(node.key, side), step, node.depth + 1, number, 0,
                                      NONE,        slot, parent_slot};
         grower.routes[left + side] = {};
         if (is_build[side])
             build[side] = next_build, grower.builds[next_build++] = {start, count, 0, slot}, start += count;
     }
+    bound_children(grower, progress.scales, number, node.split.feature, sides, left);
     grower.nodes[number].left = left;
     const Split &split = node.split;
     grower.routes[number] = {split.feature, left,    u16(split.threshold), u16(split.missing_right),
@@ -221,7 +225,7 @@ DEVICE void write_split(const Grower &grower, const Scales &scales, GrownNode *t
         grower.measures[left + side] = {0, 0, 0, 0, place};
         if (!node.left || grower.nodes[node.left + side].position == NONE)
             write_leaf(grower, scales, tree, left + side, sides[side].count,
-                       child_step(grower.rules, scales, node, sides[side]));
+                       child_step(grower, scales, node, sides[side]));
     }
 }
 
@@ -239,7 +243,7 @@ KERNEL(PLANNERS, 1) finish_tree(Grower grower) {
             const Sums &all = grower.nodes[0].sums;
             if (progress.n_ordered == 0)
                 write_leaf(grower, progress.scales, tree, 0, all.count,
-                           pulled_step(progress.scales, all, 0, 0));
+                           pulled_step(grower, progress.scales, all, 0, 0));
             grower.measures[0] = {0, 0, 0, 0, NONE};
             grower.tree_sizes[progress.n_trees] = 2 * progress.n_ordered + 1;
             UNROLLED(k, 2) grower.rows.peaks[progress.n_trees % int(grower.rows.n_outputs) * 2 + k] = 0;

@@ -25,7 +25,8 @@ struct Cell {
 // A sampled column competes by gain and then by rank; any other comes after those, by rank and then by gain.
 DEVICE u64 merit_of(const Grower &grower, i64 key, int feature, float gain) {
     int column = grower.bins.column[feature];
-    u64 rank = column_rank(key, column, grower.bins.n_columns), early = (1 << RANK_BITS) - 1 - rank;
+    u64 rank = column_rank(key, number_in_tree(grower, column), n_tree_columns(grower));
+    u64 early = (1 << RANK_BITS) - 1 - rank;
     u64 gain_bits = __float_as_uint(gain), stretch = feature - grower.bins.column_start[column];
     u64 both = rank < grower.rules.max_features ? (1ull << GAIN_BITS | gain_bits) << RANK_BITS | early
                                                 : early << GAIN_BITS | gain_bits;
@@ -107,8 +108,9 @@ DEVICE void block_draw_thresholds(const Grower &grower, i64 key, int feature,
 }
 
 // The best of one thread's thresholds.
-DEVICE Split best_split(const Grower &grower, const Scales &scales, const Cell (&cells)[BINS_PER_THREAD],
-                        Cell missing, Sums all, const Thresholds (&tried)[2]) {
+DEVICE Split best_split(const Grower &grower, const Scales &scales, int number, int feature,
+                        const Cell (&cells)[BINS_PER_THREAD], Cell missing, Sums all,
+                        const Thresholds (&tried)[2]) {
     double gradient = all.gradient * scales.gradient_unit, hessian = all.hessian * scales.hessian_unit;
     float toll = gradient * gradient * scales.l2 / ((hessian + scales.l2) * (hessian + 2 * scales.l2));
     float l2 = scales.l2, min_hessian = scales.min_hessian;
@@ -131,6 +133,9 @@ DEVICE Split best_split(const Grower &grower, const Scales &scales, const Cell (
             float gain = squares_gain<float>(left_gradient, left_weight + l2, gradient - left_gradient,
                                              right_weight + l2) -
                          toll;
+            if (CONSTRAINED && grower.constraints.bounds_search)
+                gain = BoundedSteps(grower, scales, number, feature)
+                           .gain(gradient, hessian, left_gradient, left_hessian);
             if (gain > best.gain) {
                 best.gain = gain, best.left = left, best.missing_right = missing_right;
                 best.threshold = threshold;
@@ -162,7 +167,8 @@ template <bool IS_ROOT> DEVICE void search_new_nodes(const Grower &grower) {
     int n_tasks = (grower.progress->n_nodes - first_new) * groups;
     Scales scales = grower.progress->scales;
     for (int task = blockIdx.x; task < n_tasks; task += gridDim.x) {
-        Node &node = grower.nodes[first_new + task / groups];
+        int number = first_new + task / groups;
+        Node &node = grower.nodes[number];
         int feature = task % groups * GROUP + threadIdx.x % GROUP, depth = node.depth;
         i64 key = node.key;
         Cell cells[BINS_PER_THREAD], missing, whole;
@@ -173,8 +179,9 @@ template <bool IS_ROOT> DEVICE void search_new_nodes(const Grower &grower) {
         if (grower.rules.max_thresholds)
             block_draw_thresholds(grower, key, feature, cells, missing, whole, tried);
         Split best = {};
-        if (feature < grower.bins.n_features && can_split(grower.rules, depth, whole.sums().count))
-            best = best_split(grower, scales, cells, missing, whole.sums(), tried);
+        if (feature < grower.bins.n_features && can_split(grower.rules, depth, whole.sums().count) &&
+            may_use(grower, number, feature))
+            best = best_split(grower, scales, number, feature, cells, missing, whole.sums(), tried);
         best.feature = feature;
         block_report(grower, task, best.gain > 0 ? merit_of(grower, key, feature, best.gain) : 0, best);
     }

@@ -14,7 +14,8 @@
 //         step. A node that is expanded later than that has both of its children summed from their rows.
 // build : a node whose histogram is summed from its rows, which are a stretch of `listed`.
 //
-// The host defines WIDE (0 or 1: whether words are too large to pack), and NODE_ID (u16 or u32).
+// The host defines WIDE (0 or 1: whether words are too large to pack), NODE_ID (u16 or u32), and
+// CONSTRAINED (0 or 1: whether there are any `Constraints`).
 
 using NodeId = NODE_ID;
 enum Role { TRAINING, VALIDATION, PADDING };
@@ -142,6 +143,20 @@ struct Rules {
     i64 max_expansions;  // in one tree, wrong guesses included
 };
 
+struct Bounds {
+    double lower, upper;  // on the steps in and below a node
+};
+
+struct Constraints {
+    i64 n_columns;      // that a tree draws
+    i64 bounds_search;  // whether gains come from `BoundedSteps`
+    double l1, min_gain;
+    u8 *monotone;  // by column, and signed; may be null
+    i64 *sets;     // (n_set_words, columns): a bit for each set of interacting columns that holds it
+    i64 n_set_words;
+    Bounds *bounds;  // by node; only with `monotone`, and not of the root
+};
+
 struct Grower {
     Bins bins;
     Rows rows;
@@ -168,6 +183,8 @@ struct Grower {
     i64 *digit_weights;  // (places, 256); zero between uses
     GrownNode *trees;    // (trees, 2 * max_leaves)
     int *tree_sizes;
+
+    Constraints constraints;
 };
 
 // The kernels of the root run at the start of a tree, and their twins in each step.
