@@ -166,6 +166,25 @@ def test_a_column_may_give_the_times_for_early_stopping():
     assert_same_model(found, booster(early_stopping=True).fit(X, Y, times="when"))
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scoring": "accuracy", "early_stopping": True},
+        {"loss": lambda y, raw: (raw - 1000 * y, 1.0)},
+        {"monotonic_cst": {"sorted": 1}},
+        {"n_estimators": "auto"},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_the_options_of_boosting_give_the_same_model(options):
+    model = fe.GradientBoostingClassifier(**{"n_estimators": 4, "random_state": 0} | options)
+    frame, y = X[::4], Y[::4] > np.median(Y)
+    batches = fe.Batches(in_batches(frame, y, bounds=[200]))
+    expected = clone(model).fit(frame, y)
+    assert_same_model(clone(model).fit(batches), expected)
+    assert_same_model(clone(model).fit(fe.BinnedTable(batches)), expected)
+
+
 def test_a_checkpoint_resumes_on_the_same_batches_only(tmp_path):
     model = booster(checkpoint=tmp_path / "fit.ckpt")
     clone(model).set_params(callbacks=[lambda stage: True]).fit(fe.Batches(in_batches(X, Y)))
