@@ -10,7 +10,7 @@ from fastensemble.data.targets import class_factors
 from fastensemble.data.weights import power_of_two_near, relative_weights
 from fastensemble_kernels.structs import allocate
 
-TOTAL_BITS = 47  # leaves float64 the room for every row to be drawn 64 times
+TOTAL_BITS = 47  # leaves float64 the room for every row to be drawn 32 times
 PIECE_ROWS = 4096
 TINY = np.finfo(float).tiny
 CLASS_CRITERIA = ("gini", "entropy")

@@ -15,7 +15,7 @@ from fastensemble_kernels.cpu.forest.criteria import criterion_kernel
 from fastensemble_kernels.cpu.forest.grow import grow_tree
 from fastensemble_kernels.cpu.forest.medians import write_medians
 from fastensemble_kernels.cpu.forest.outputs import write_means
-from fastensemble_kernels.cpu.forest.sums import TINY
+from fastensemble_kernels.cpu.forest.sums import TINY, TINY_ROOM
 from fastensemble_kernels.cpu.heap import Heap
 from fastensemble_kernels.layout import MAX_BINS, NODE_FIELDS, Bins, NodeArrays
 from fastensemble_kernels.structs import Records, allocate
@@ -112,20 +112,29 @@ def _grower(bins: Bins, rules: state.Rules, task: ForestTask) -> state.Grower:
         visited=allocate(bins.n_features, np.int32),
         node_bins=allocate(capacity, np.uint8),
         position=allocate(n_rows if bins.n_dense < bins.n_features else 0, np.int32),
-        offsets=allocate(2 * TINY, np.int64),
-        cells=allocate((MAX_BINS, lanes), np.float64),
+        offsets=allocate(2 * TINY_ROOM, np.int64),
+        cells=allocate((MAX_BINS + 3 * state.LANES, lanes), np.float64),
         bin_weights=allocate(MAX_BINS, np.float64),
         seen=allocate(MAX_BINS, np.uint8),
         counts=allocate(MAX_BINS, np.int32),
         occupied=allocate(MAX_BINS, np.int32),
         left_sums=allocate(max(state.LOAD * MAX_BINS, state.LANES * lanes), np.float64),
-        totals=allocate(lanes + state.LANES, np.float64),
-        present_classes=allocate(lanes, np.int32),
+        totals=allocate(lanes, np.float64),
+        classes=_class_buffers(lanes) if task.n_classes > 2 else None,
         medians=_median_buffers(n_rows, task.n_outputs) if takes_median else None,
         nodes=NodeArrays(
             **{name: allocate(2 * n_leaves, dtype, zeroed=False) for name, dtype in NODE_FIELDS.items()}
         ),
         values=allocate((n_leaves, task.width), np.float64, zeroed=False),
+    )
+
+
+def _class_buffers(lanes: int) -> state.Classes:
+    return state.Classes(
+        present=allocate(lanes, np.int32),
+        places=allocate(lanes, np.int32),
+        tiny_weights=allocate(TINY, np.float64),
+        tiny_ends=allocate(TINY, np.int32),
     )
 
 

@@ -67,6 +67,14 @@ def read_sparse_bins(grower: Grower, node: Node, feature: int) -> None:
             out[at] = entry_bin[entry]
 
 
+@inline
+def dense_column(grower: Grower, node: Node, slot: int) -> tuple[NDArray[np.uint8], int]:
+    """Where the node best reads a dense feature: the first row's bin, and the step to the next row's."""
+    if node.count * SCATTERED < grower.bins.n_rows:
+        return panel_bytes(grower.bins, slot), PANEL_BYTES
+    return grower.bins.by_column + slot * grower.bins.stride, 1
+
+
 @inner
 def read_bins(grower: Grower, node: Node, feature: int) -> None:
     """Fill `node_bins`."""

@@ -20,7 +20,9 @@ def sum_kernel(criterion: str, is_random: bool) -> Kernel:
 @variants(*product(CLASS_TERMS, EITHER))
 def class_kernel(criterion: str, is_random: bool) -> Kernel:
     if is_random:
-        return split_finder(random_cuts.random_class_scan(*CLASS_TERMS[criterion]))
+        return split_finder(
+            random_cuts.random_class_scan(*CLASS_TERMS[criterion]), random_cuts.list_class_groups
+        )
     return split_finder(classes.class_scan(*CLASS_TERMS[criterion]), classes.list_classes)
 
 

@@ -3,21 +3,24 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from fastensemble_kernels.cpu.forest.classes import sum_classes
 from fastensemble_kernels.cpu.forest.columns import within
 from fastensemble_kernels.cpu.forest.partition import partition
 from fastensemble_kernels.cpu.forest.state import (
     BYTE_LANES,
     LANES,
     LOAD,
+    MIXED,
     NO_GAIN,
     VALUE,
     WEIGHT,
     Grower,
     Node,
+    as_integers,
 )
 from fastensemble_kernels.cpu.hashing import below, mix
 from fastensemble_kernels.cpu.heap import pop, push
-from fastensemble_kernels.intrinsics import atomic_load, call, choose, is_null
+from fastensemble_kernels.intrinsics import atomic_load, call, is_null
 from fastensemble_kernels.jit import inline, inner, kernel
 from fastensemble_kernels.layout import LEAF, MISSING_BIN
 from fastensemble_kernels.vectors import (
@@ -25,6 +28,7 @@ from fastensemble_kernels.vectors import (
     bits,
     every,
     full,
+    lane,
     load,
     minimum,
     smallest,
@@ -32,8 +36,6 @@ from fastensemble_kernels.vectors import (
     total,
     where,
 )
-
-MIXED = -1  # in place of the only class of a node
 
 
 @kernel
@@ -46,37 +48,31 @@ def draw_bootstrap(key: int, n_draws: int, n_rows: int, draws: NDArray[np.int32]
 @inline
 def _take_drawn_rows(grower: Grower, draws: NDArray[np.int32], loads: NDArray[np.float64]) -> int:
     rows, taken, row_order, count = grower.rows, grower.loads, grower.rules.row_order, 0
+    whole_numbers, has_many_classes = as_integers(taken), grower.rules.class_lanes > 0
     for at in range(grower.bins.n_rows):
         row = at if is_null(row_order) else row_order[at]
-        rows[count], taken[LOAD * count + WEIGHT] = row, draws[row] * loads[LOAD * row + WEIGHT]
-        taken[LOAD * count + VALUE] = loads[LOAD * row + VALUE] * (
-            1 if grower.rules.class_lanes else draws[row]
-        )
-        count += draws[row] > 0
+        n_draws, own = draws[row], load(loads + LOAD * row, LOAD)
+        if has_many_classes:
+            whole_numbers[LOAD * count + WEIGHT] = n_draws * int(lane(own, WEIGHT))
+            whole_numbers[LOAD * count + VALUE] = int(lane(own, VALUE))
+        else:
+            store(taken + LOAD * count, own * n_draws)
+        rows[count], count = row, count + (n_draws > 0)
     return count
 
 
 @inner
 def _sum_loads(grower: Grower, node: Node) -> int:
     """Set the node's sums, and the totals by class. Returns the class of all its rows, or MIXED."""
-    loads, totals, lanes = grower.loads + LOAD * node.start, grower.totals, grower.rules.class_lanes
-    sums = full(LANES, 0, np.float64)
+    if grower.rules.class_lanes:
+        return sum_classes(grower, node)
+    loads, sums = grower.loads + LOAD * node.start, full(LANES, 0, np.float64)
     for first in range(0, LOAD * node.count, LANES):
         sums += where(arange(LANES, np.int64) < LOAD * node.count - first, load(loads + first, LANES), 0)
     node.weight, node.value_sum = total(every(sums, LOAD, WEIGHT)), total(every(sums, LOAD, VALUE))
-    if lanes == 0:
-        totals[0], totals[1] = node.weight - node.value_sum, node.value_sum
-        label = int(node.value_sum > 0)
-    else:
-        for first in range(0, lanes + LANES, LANES):
-            store(totals + first, full(LANES, 0, np.float64))
-        label = int(loads[VALUE])
-        for at in range(node.count):
-            # Most rows are often of one class, and adding to one total again and again is slow.
-            own, weight = int(loads[LOAD * at + VALUE]), loads[LOAD * at + WEIGHT]
-            totals[choose(own == label, lanes + (at & LANES - 1), own)] += weight
-        totals[label] = total(load(totals + lanes, LANES))
-    return label if grower.rules.n_classes and totals[label] == node.weight else MIXED
+    grower.totals[0], grower.totals[1] = node.weight - node.value_sum, node.value_sum
+    label = int(node.value_sum > 0)
+    return label if grower.rules.n_classes and grower.totals[label] == node.weight else MIXED
 
 
 @inline

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastensemble_kernels.cpu.forest.classes import as_floats
 from fastensemble_kernels.cpu.forest.columns import (
     bin_range,
     leaves_are_heavy_enough,
@@ -20,6 +21,7 @@ from fastensemble_kernels.cpu.forest.state import (
     WEIGHT,
     Grower,
     Node,
+    as_integers,
     split_code,
 )
 from fastensemble_kernels.cpu.forest.sums import Gain, follows_direction, sum_where_between
@@ -96,6 +98,15 @@ def random_output_scan(gain_of: OutputGain) -> Scan:
     return scan
 
 
+@inline
+def list_class_groups(grower: Grower, node: Node) -> None:
+    """With one threshold, the lanes are classes. Deep nodes hold few, and vectors with none are skipped."""
+    classes, grower.classes.n_present = grower.classes, 0
+    for first in range(0, grower.rules.class_lanes, LANES):
+        classes.present[classes.n_present] = first
+        classes.n_present += bits(load(grower.totals + first, LANES) > 0) != 0
+
+
 def random_class_scan(term_of: Gain, finish: Finish) -> Scan:
     @inline
     def scan(grower: Grower, node: Node, feature: int, visit: int, best: Best) -> Best:
@@ -103,25 +114,37 @@ def random_class_scan(term_of: Gain, finish: Finish) -> Scan:
         cut = draw_cut(grower, node, feature)
         if cut == NO_CUT:
             return best
-        shift, loads, left = cut >> MISSING_SHIFT, grower.loads + LOAD * node.start, grower.left_sums
-        for first in range(0, grower.rules.class_lanes, LANES):
-            store(left + first, full(LANES, 0, np.float64))
-        n_left, left_weight = 0, 0.0
+        shift, loads, node_bins = (
+            cut >> MISSING_SHIFT,
+            as_integers(grower.loads + LOAD * node.start),
+            grower.node_bins,
+        )
+        left, groups, n_groups = (
+            as_integers(grower.left_sums),
+            grower.classes.present,
+            grower.classes.n_present,
+        )
+        for group in range(n_groups):
+            store(left + groups[group], full(LANES, 0, np.int64))
+        n_left = whole_weight = 0
         for at in range(node.count):
-            goes_left = (grower.node_bins[at] - shift) & 255 <= (cut - shift) & 255
-            weight = loads[LOAD * at + WEIGHT] * goes_left
-            left[int(loads[LOAD * at + VALUE])] += weight
-            n_left, left_weight = n_left + goes_left, left_weight + weight
+            goes_left = (node_bins[at] - shift) & 255 <= (cut - shift) & 255
+            weight = choose(goes_left, loads[LOAD * at + WEIGHT], 0)
+            left[loads[LOAD * at + VALUE]] += weight
+            n_left, whole_weight = n_left + goes_left, whole_weight + weight
+        left_weight = float(whole_weight)
         if not (
             leaves_are_large_enough(grower, node, n_left)
             and leaves_are_heavy_enough(grower, node, left_weight)
         ):
             return best
         right_weight, terms = node.weight - left_weight, full(LANES, 0, np.float64)
-        for first in range(0, grower.rules.class_lanes, LANES):
-            part, whole = load(left + first, LANES), load(grower.totals + first, LANES)
-            if bits(whole > 0):  # deep nodes hold few classes
-                terms += term_of(part, left_weight, whole - part, right_weight)
+        for group in range(n_groups):
+            part, whole = (
+                as_floats(load(left + groups[group], LANES)),
+                load(grower.totals + groups[group], LANES),
+            )
+            terms += term_of(part, left_weight, whole - part, right_weight)
         return offer_one(best, finish(total(terms), left_weight, right_weight), split_code(visit, 0, cut))
 
     return scan

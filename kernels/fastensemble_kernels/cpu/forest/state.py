@@ -2,7 +2,7 @@
 
 load : a row's two float64 numbers, which move with it from node to node. The first is its weight. The second
        is its weight times its target, or its class when there are more than two. Both are integers whose
-       totals stay below 2**53, so sums are exact in any order. Several outputs stay in a table of their own,
+       totals stay below 2**52, so sums are exact in any order. Several outputs stay in a table of their own,
        and are rounded to such integers as they are weighted.
 code : a candidate split as one number. Among equal gains the lowest code wins: the feature that was visited
        first, then missing values on the left, then the lowest threshold.
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble_kernels.cpu.heap import Heap
+from fastensemble_kernels.intrinsics import address_of, pointer_to
 from fastensemble_kernels.jit import inline
 from fastensemble_kernels.layout import Bins, NodeArrays
 from fastensemble_kernels.structs import Records, Struct
@@ -21,6 +22,7 @@ BYTE_LANES = 64
 WEIGHT, VALUE = 0, 1
 LOAD = 2
 NO_GAIN, NO_CUT = -np.inf, -1
+MIXED = -1  # in place of the only class of a node
 MISSING_SHIFT, VISIT_SHIFT = 8, 9  # in a code
 
 
@@ -78,6 +80,18 @@ class Medians(Struct):
     queue: Heap
 
 
+class Classes(Struct):
+    """The buffers of more than two classes."""
+
+    present: NDArray[
+        np.int32
+    ]  # those that occur in the node; for random thresholds, the first of their vectors
+    n_present: int
+    places: NDArray[np.int32]  # by class; zero between uses
+    tiny_weights: NDArray[np.float64]  # of a tiny node's rows, class by class
+    tiny_ends: NDArray[np.int32]  # of each class's rows there
+
+
 class Grower(Struct):
     """One thread's tree and buffers."""
 
@@ -114,15 +128,20 @@ class Grower(Struct):
     counts: NDArray[np.int32]  # by bin
     occupied: NDArray[np.int32]
     left_sums: NDArray[np.float64]
-    totals: NDArray[np.float64]  # of the node, by class or output; and a spare vector
-    present_classes: NDArray[np.int32]  # those that occur in the node
-    n_present_classes: int
+    totals: NDArray[np.float64]  # of the node, by class or output
+    classes: Classes
     medians: Medians
 
     nodes: NodeArrays
     n_nodes: int
     values: NDArray[np.float64]  # of the leaves that do not hold a single class
     n_values: int
+
+
+@inline
+def as_integers(buffer: NDArray[np.float64]) -> NDArray[np.int64]:
+    """With more than two classes, loads and cells hold int64, which are quicker to index with and to add."""
+    return pointer_to(address_of(buffer), np.int64)
 
 
 @inline

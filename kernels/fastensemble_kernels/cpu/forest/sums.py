@@ -49,6 +49,7 @@ from fastensemble_kernels.vectors import (
 
 Gain = Callable[[Vector, Vector, Vector, Vector], Vector]
 TINY = 32  # rows, up to which a node compares all pairs instead of filling a histogram
+TINY_ROOM = TINY + LANES  # in `offsets`, for each of its two lists
 FEW_BINS = 4  # up to which each bin is summed in turn; adding to one cell again and again is slow
 LOAD_LANES = LOAD * LANES
 
@@ -87,7 +88,16 @@ def list_offsets(grower: Grower, node: Node) -> None:
             is_row = at < node.count
             own_rows = convert(load(rows + first, LANES), np.int64)
             store(grower.offsets + first, where(is_row, own_rows, rows[node.count - 1]) * PANEL_BYTES)
-            store(grower.offsets + (TINY + first), where(is_row, at, node.count - 1))
+            store(grower.offsets + (TINY_ROOM + first), where(is_row, at, node.count - 1))
+
+
+@inline
+def tiny_column(grower: Grower, node: Node, feature: int) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """Where a tiny node's bins lie, and its rows' offsets from there."""
+    if grower.bins.slot[feature] < grower.bins.n_dense:
+        return panel_bytes(grower.bins, grower.bins.slot[feature]), grower.offsets
+    read_sparse_bins(grower, node, feature)
+    return grower.node_bins, grower.offsets + TINY_ROOM
 
 
 @inline
@@ -230,10 +240,7 @@ def sum_scan(gain_of: Gain) -> Scan:
     def scan(grower: Grower, node: Node, feature: int, visit: int, best: Best) -> Best:
         if node.count > TINY:
             return scan_histogram(grower, node, feature, visit, best)
-        source, offsets = panel_bytes(grower.bins, grower.bins.slot[feature]), grower.offsets
-        if grower.bins.slot[feature] >= grower.bins.n_dense:
-            read_sparse_bins(grower, node, feature)
-            source, offsets = grower.node_bins, offsets + TINY
+        source, offsets = tiny_column(grower, node, feature)
         return scan_pairs(grower, node, source, offsets, visit, best)
 
     return scan
