@@ -1,19 +1,14 @@
 """Between two rounds: taking the gradients for the next one, and judging the validation rows."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastensemble.backends.boosting_task import Booster, BoostingTask
-from fastensemble.backends.cpu.rows import mean_losses
-from fastensemble.boosting.custom import Derivatives, Path, for_kernels
+from fastensemble.boosting.custom import Path, for_kernels
+from fastensemble.boosting.judging import Judge
 from fastensemble.boosting.rounds import Losses
 from fastensemble.boosting.task import BoostingRows, Rows, huber_delta, huber_rows
-
-Scores = NDArray[np.float32]
-Judge = Callable[[Scores], float]  # from the kernels' scores of some rows to a verdict
 
 
 class KernelLoss:
@@ -72,22 +67,3 @@ class Evaluation:
         training, validation = self.loss()
         verdicts = [judge(self.booster.scores(rows)) if is_judged else 0.0 for rows, judge in self.judges]
         return Losses(training, validation, tuple(verdicts) or (validation,) * self.validates)
-
-
-def loss_judge(task: BoostingTask, rows: slice) -> Judge:
-    share = task.share(rows)
-    return lambda scores: float(mean_losses(share, [scores])[0])
-
-
-def own_loss_judge(
-    derivatives: Derivatives, raw_of: Callable[[Scores], Any], weights: Any, loss: float
-) -> Judge:
-    """`loss` is the verdict on the first scores that it gets."""
-    path = Path(derivatives)
-
-    def judge(scores: Scores) -> float:
-        nonlocal loss
-        loss += float(np.average(path.move_to(raw_of(scores))[0], weights=weights))
-        return loss
-
-    return judge

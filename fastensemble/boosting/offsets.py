@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special
 
-from fastensemble.data.device import as_cupy, is_on_device, to_host
+from fastensemble.data.device import import_cupy, is_on_device, to_host
 from fastensemble.data.outputs import has_several_columns
 from fastensemble.data.sources import as_array
 from fastensemble.data.targets import numbers_of, read_vector, refuse_rows
@@ -50,7 +50,7 @@ def linked(raw: Any, offset: Floats | float, link: int) -> Any:
     n_rows, n_outputs = totals.shape
     out = np.empty((n_rows, n_outputs + (link in links.TWO_COLUMN_LINKS)))
     links.link_rows(link, totals, n_outputs, 1, n_rows, n_outputs, 1.0, out, out.shape[1])
-    return np.asarray(out, like=as_cupy(raw)) if is_on_device(raw) else out
+    return import_cupy("An array on a GPU").asarray(out) if is_on_device(raw) else out
 
 
 def residuals(y: Floats, offset: Floats | None) -> Floats:

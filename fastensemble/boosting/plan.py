@@ -137,7 +137,9 @@ def _plain_member(n_rows: int) -> Member:
 
 
 def _automatic_members(n_rows: int, n_columns: int, loss: Loss) -> list[Member]:
-    size = (n_rows + COLUMN_COST * n_columns) * loss.n_outputs
+    # A tree with vector leaves costs little more than a plain one, but more of them are needed.
+    cost = min(loss.n_outputs, 3 + loss.n_outputs // 4) if loss.has_vector_leaves else loss.n_trees
+    size = (n_rows + COLUMN_COST * n_columns) * cost
     n_members = min(max(SIZE_OF_ALL_MEMBERS // size, 1), len(SHAPES))
     growth = max(n_rows / ROWS_FOR_BASE_TREES, 1) ** (1 / 3)
     # The more rows or columns, the more chances for a tiny leaf to fit noise.

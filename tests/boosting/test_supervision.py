@@ -89,8 +89,14 @@ def test_max_time_ends_the_fit_with_the_stage_that_it_runs_out_in(clock, max_tim
     ("model", "arguments"),
     [
         (quick_default(), {"X": FRAME, "y": Y}),
-        (quick_default(loss="huber"), {"X": X, "y": Y, "X_val": (X, NEW), "y_val": (Y, Y_NEW)}),
-        (quick_default(loss=squared_error), {"X": X, "y": Y, "X_val": NEW, "y_val": Y_NEW}),
+        (
+            quick_default(loss="huber", n_iter_no_change=4),
+            {"X": X, "y": Y, "X_val": (X, NEW), "y_val": (Y, Y_NEW)},
+        ),
+        (
+            quick_default(loss=squared_error, n_iter_no_change=4),
+            {"X": X, "y": Y, "X_val": NEW, "y_val": Y_NEW},
+        ),
         (quick_default(loss=squared_error, n_estimators=40), {"X": X, "y": Y, "times": X[:, 4]}),
         (quick_default(n_estimators=20, scoring="r2"), {"X": FRAME, "y": Y, "groups": "level"}),
         (
