@@ -87,9 +87,12 @@ def read_batch(
             f"{MAX_SPARSE_COLUMNS} are taken. Pass fit one sparse matrix, whose bins stay sparse."
         )
 
+    is_one_block = isinstance(source.matrix, np.ndarray) and not source.loose  # whose columns may be strided
+    block_sum = zlib.crc32(source.matrix.ravel("K").data) if is_one_block else 0
+
     def read(position: int) -> tuple[Column, int]:
         column = source.read(position, subject_of(labels, position))
-        return column, _checksum(column)
+        return column, 0 if is_one_block else _checksum(column)
 
     results = map_in_threads(read, range(source.n_columns), threads_for(source.n_rows, n_threads))
     y, y_sums = _read_vectors(batch.y, "y", source.n_rows)
@@ -97,7 +100,7 @@ def read_batch(
     if weights is not None:
         _check_weights(weights)
     sums = np.array([source.n_rows, *(checksum for _, checksum in results), *y_sums, *weight_sums], np.int64)
-    return BatchColumns([column for column, _ in results], y, weights, zlib.crc32(sums.data))
+    return BatchColumns([column for column, _ in results], y, weights, zlib.crc32(sums.data, block_sum))
 
 
 def threads_for(n_rows: int, n_threads: int) -> int:

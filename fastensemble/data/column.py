@@ -54,7 +54,8 @@ class Column(NamedTuple):
         return self.values[~missing] if missing.any() else self.values
 
     def is_empty(self) -> bool:
-        return bool(self.missing_values().all())
+        first = Column(self.kind, self.values[:1], None if self.missing is None else self.missing[:1])
+        return bool(first.missing_values().all() and self.missing_values().all())
 
     def by_row(self, by_value: NDArray[Any], fill: Any) -> NDArray[Any]:
         """Spread one result per entry of `values` over the rows, with `fill` where a row has no slot."""

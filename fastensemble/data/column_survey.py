@@ -11,6 +11,7 @@ from fastensemble.data.column import NOTHING, NUMBERS, TEXT, Column, factorized,
 from fastensemble.data.encoding import Encoding, OriginSample, learn_encoding, may_need_origin
 
 MAX_TALLIED = 2**16  # distinct values
+VARIED_SHARE, VARIED_ROWS = 0.05, 256  # of a batch's sample, apart from its commonest value
 
 
 class Tally(NamedTuple):
@@ -46,7 +47,7 @@ class ColumnPart(NamedTuple):
     """One batch of a column. A categorical one has `levels`, and any other has the rest.
 
     extremes : the lowest and highest values of integers, and otherwise any one. They carry kind and dtype.
-    tally    : of the rows of positive weight, or None if they hold too many distinct values.
+    tally    : of the rows of positive weight, or None if they are too varied to need one.
     """
 
     n_rows: int
@@ -74,7 +75,8 @@ def column_part(
     if column.kind == TEXT or is_categorical or (is_categorical is None and column.indices is not None):
         return ColumnPart(n_rows, column.kind, origin, levels=factorized(column))
     column, tally = plain(column), None
-    if tallies:
+    sample = rows_of(column, sampled)
+    if tallies and not _is_varied(sample):
         tally = Tally.of(column if present is None else rows_of(column, present))
         tally = tally if len(tally.counts) <= MAX_TALLIED else None
     if column.values.dtype.kind == "f":
@@ -82,8 +84,13 @@ def column_part(
     else:
         values = column.present_values()
         extremes = np.array([values.min(), values.max()])
-    sample = rows_of(column, sampled)
     return ColumnPart(n_rows, column.kind, origin, None, Column(column.kind, extremes), sample, tally)
+
+
+def _is_varied(sample: Column) -> bool:
+    """If so, the table's sample will nearly always do for the edges. Otherwise it takes one more pass."""
+    counts = Tally.of(sample).counts
+    return bool(counts.sum() - counts.max(initial=0) > max(VARIED_SHARE * sample.n_rows, VARIED_ROWS))
 
 
 @dataclass

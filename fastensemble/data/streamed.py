@@ -16,6 +16,7 @@ from fastensemble.data.batches import Batch, Batches, count_of
 from fastensemble.data.binner import Binner
 from fastensemble.data.column import NUMBERS, Column
 from fastensemble.data.column_survey import Tally
+from fastensemble.data.encoding import PLAIN
 from fastensemble.data.features import Features
 from fastensemble.data.schema import Schema, subject_of
 from fastensemble.data.scratch import allocate_bins
@@ -58,12 +59,14 @@ class BatchReader:
         read = read_batch(batch, source, schema.labels, self.n_threads)
         if read.checksum != self.checksums.get(batch.first_row):
             raise ValueError(f"The rows have changed since the first pass. {SAME_BATCHES}")
+        matrix = source.matrix if isinstance(source.matrix, np.ndarray) and not source.loose else None
         columns = {
             position: schema.encoding(position).encode(column, subject_of(schema.labels, position))
             for position, column in enumerate(read.columns)
             if schema.encoding(position).levels is None
+            and (matrix is None or schema.encoding(position) is not PLAIN)
         }
-        return Table(source.n_rows, schema.n_columns, None, columns)
+        return Table(source.n_rows, schema.n_columns, matrix, columns)
 
 
 class StreamedMatrix(LargeMatrix):

@@ -127,6 +127,20 @@ def test_a_class_of_weight_zero_is_absent_from_the_edges():
     assert_same_model(clone(model).fit(fe.Batches(in_batches(X, LABELS))), model.fit(X, LABELS))
 
 
+def test_rare_values_at_the_start_of_a_sorted_table_get_their_bins(monkeypatch):
+    monkeypatch.setattr(column_survey, "VARIED_ROWS", 10)
+    frame, y = X[::-1], Y[::-1]
+    found = booster().fit(fe.Batches(in_batches(frame, y, bounds=[30, 1000])))
+    assert_same_model(found, booster().fit(frame, y))
+
+
+def test_an_array_that_changes_between_passes_is_refused():
+    numbers = X[["sorted", "rare"]].to_numpy()
+    passes = iter([[numbers], [numbers[::-1]]])
+    with pytest.raises(ValueError, match="In batch 0: The rows have changed"):
+        booster().fit(fe.Batches(lambda: next(passes)), Y)
+
+
 def test_rare_values_too_many_to_tally_take_one_more_pass(monkeypatch):
     monkeypatch.setattr(column_survey, "MAX_TALLIED", 10)
     source = Counted(in_batches(X, Y))
