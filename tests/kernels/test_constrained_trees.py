@@ -203,7 +203,8 @@ def test_one_set_of_all_columns_allows_the_best_splits():
 
 
 @pytest.mark.parametrize(
-    ("n_columns", "n_drawn", "as_sparse"), [(6, 1, False), (60, 2, False), (31, 26, False), (30, 9, True)]
+    ("n_columns", "n_drawn", "as_sparse"),
+    [(6, 1, False), (60, 2, False), (31, 23, False), (8, 7, False), (30, 9, True)],
 )
 @pytest.mark.parametrize("wide", [False, True])
 def test_a_tree_has_the_best_splits_of_the_columns_that_it_drew(n_columns, n_drawn, as_sparse, wide):

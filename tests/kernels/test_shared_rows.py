@@ -87,6 +87,11 @@ def test_shares_obey_every_limit(option, as_sparse):
     assert max(map(len, trees)) > 1
 
 
+def test_columns_that_a_tree_did_not_draw_are_not_exchanged():
+    sizes = [sum(on_shares(*case("logistic", tree_columns=count), [600])[1]) for count in (6, 5, 2)]
+    assert sizes[0] > sizes[1] > 2 * sizes[2]
+
+
 @pytest.mark.parametrize(
     ("name", "n_targets"), [("squared_error", 3), ("logistic", 3), ("huber", 2), ("quantiles", 1)]
 )

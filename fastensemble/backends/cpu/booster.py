@@ -36,6 +36,7 @@ POOL_BYTES = 2**29  # of histograms; beyond it, some are built again instead of 
 GUESS_COST, SHARED_GUESS_COST = 3, 1  # between shares of the rows, each batch costs an exchange
 SHARED_BATCHES, SHARED_WIDTHS = 8, (8, 32)  # so a tree gets about this many full ones, of so many nodes
 PAUSE_AFTER = 10_000_000  # rows of one panel, about a tenth of a second, so that Python can notice Ctrl-C
+LISTED_SHARE = 0.75  # of the columns: a tree that draws more tallies them all, which is faster
 MIN_BLOCK_ROWS = 2048
 SMALL_TREE_CELLS = 8_000_000  # rows times features, up to which the classes of a round grow side by side
 CLASS_TREE_WORK = 50_000_000  # cells that one thread handles before Python gets its turn
@@ -172,7 +173,7 @@ def _rules(task: BoostingTask, n_columns: int) -> state.Rules:
         draw_columns=draw_columns.address if draws_columns else 0,
         make_words=words_task(n_words).address,
         partition=partition_batch.address,
-        build_histogram=histogram_task(n_words, draws_columns).address,
+        build_histogram=histogram_task(n_words, task.tree_columns <= LISTED_SHARE * n_columns).address,
         scan_panel=scan_panel.address,
         scan_feature=feature_scanner(task.is_constrained).address,
         bound_children=0 if limits.monotone is None else bound_children.address,

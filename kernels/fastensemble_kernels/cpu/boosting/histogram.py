@@ -76,8 +76,8 @@ def _list_drawn_features(grower: Grower, panel: int, chunk: Chunk) -> int:
 
 
 @variants(*product((1, 2), (False, True)))
-def histogram_task(n_words: int, draws_columns: bool) -> Kernel:
-    drain, add_chunk = drainer(n_words, draws_columns), dense_tallier(n_words, draws_columns)
+def histogram_task(n_words: int, skips_columns: bool) -> Kernel:
+    drain, add_chunk = drainer(n_words, skips_columns), dense_tallier(n_words, skips_columns)
 
     @inline
     def gather_rows(chunk: Chunk, bins: NDArray[np.uint8], words: NDArray[np.int64]) -> None:
@@ -110,7 +110,7 @@ def histogram_task(n_words: int, draws_columns: bool) -> Kernel:
         streams = is_dense and node == 0 and grower.nodes[0].count > STREAMED_SHARE * grower.rows.n_rows
         bins, words = grower.bins.by_row + panel * grower.bins.stride * PANEL_BYTES, grower.words
         n_features = panels.first_slot[panel + 1] - panels.first_slot[panel]
-        if draws_columns and is_dense:
+        if skips_columns and is_dense:
             n_features = _list_drawn_features(grower, panel, chunk)
             chunk.stop_block = chunk.stop_block if n_features else 0
         n_next = _list_next_rows(grower, node, chunk, streams)

@@ -64,7 +64,7 @@ def _unpack_wide(tally: NDArray[np.int64]) -> tuple[Vector, Vector]:
     return every(words, 2, 0), every(words, 2, 1)
 
 
-def drainer(n_words: int, draws_columns: bool) -> Callable[..., None]:
+def drainer(n_words: int, skips_columns: bool) -> Callable[..., None]:
     unpack, integer = (_unpack_packed, np.int32) if n_words == 1 else (_unpack_wide, np.int64)
     group_words, count_word = n_words * CELLS, n_words - 1
 
@@ -87,7 +87,7 @@ def drainer(n_words: int, draws_columns: bool) -> Callable[..., None]:
             tally = scratch.tally + n_words * panels.tally_cell[slot]
             n_cells = cells_of(grower, slot)
             runs = target + SUMS * (panels.first_cell[slot] - panels.first_cell[first_slot])
-            if draws_columns and panel < panels.n_dense and not is_drawn(grower, slot):
+            if skips_columns and panel < panels.n_dense and not is_drawn(grower, slot):
                 runs[SUMS * n_cells - 1] = 0
                 continue
             is_fresh = scratch.drained[slot - first_slot] == 0
@@ -116,20 +116,20 @@ def drainer(n_words: int, draws_columns: bool) -> Callable[..., None]:
     return drain
 
 
-def dense_tallier(n_words: int, draws_columns: bool) -> Callable[..., None]:
+def dense_tallier(n_words: int, skips_columns: bool) -> Callable[..., None]:
     @inline
     def add_tile(
         chunk: Chunk, first: int, width: int, tally: NDArray[np.int64], ahead: int, row_bytes: int
     ) -> None:
         """Meanwhile, fetch the next chunk's rows of the array at `ahead`: adding leaves the memory idle."""
-        listed, skipped = load(chunk.features + first, LANES), 0 if draws_columns else first
+        listed, skipped = load(chunk.features + first, LANES), 0 if skips_columns else first
         bins, words, next_rows = chunk.bins + skipped, chunk.words, chunk.next_rows
         tally = tally + n_words * MAX_BINS * skipped
         for row in range(chunk.count):
             prefetch_for_later(pointer_to(ahead + next_rows[row] * row_bytes, np.uint8))
             word, row_bins = load(words + n_words * row, n_words), bins + row * PANEL_BYTES
             for index in range(width):
-                feature = np.int64(lane(listed, index)) if draws_columns else index
+                feature = np.int64(lane(listed, index)) if skips_columns else index
                 cell = tally + n_words * MAX_BINS * feature + n_words * row_bins[feature]
                 store(cell, load(cell, n_words) + word)
 
