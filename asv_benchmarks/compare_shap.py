@@ -1,6 +1,10 @@
-"""Time Shapley values beside XGBoost and LightGBM, on models of equal size."""
+"""Time Shapley values beside XGBoost and LightGBM, on models of equal size.
+
+An argument, "boosting" or "forest", leaves out the other family.
+"""
 
 import re
+import sys
 from functools import partial
 from timeit import repeat
 
@@ -36,11 +40,18 @@ def boosters(n_trees, n_leaves):
 def forests(n_trees, n_leaves):
     shared = {"n_estimators": n_trees, "n_jobs": THREADS, "random_state": 0}
     peers = shared | {"subsample": 0.632, "colsample_bynode": 1 / 3}
+    one_round = {"n_estimators": 1, "num_parallel_tree": n_trees, "learning_rate": 1, "reg_lambda": 0}
     return (
         fastensemble.RandomForestRegressor(**shared, max_leaf_nodes=n_leaves),
-        xgboost.XGBRFRegressor(**peers, max_leaves=n_leaves, max_depth=0, grow_policy="lossguide"),
+        xgboost.XGBRegressor(**peers | one_round, max_leaves=n_leaves, max_depth=0, grow_policy="lossguide"),
         lightgbm.LGBMRegressor(
-            "rf", **peers, num_leaves=n_leaves, min_child_samples=1, subsample_freq=1, max_bin=63, verbose=-1
+            boosting_type="rf",
+            **peers,
+            num_leaves=n_leaves,
+            min_child_samples=1,
+            subsample_freq=1,
+            max_bin=63,
+            verbose=-1,
         ),
     )
 
@@ -67,6 +78,8 @@ def main():
     y = real_numbers(rng, signals)
     print(f"XGBoost {xgboost.__version__}, LightGBM {lightgbm.__version__}; {THREADS} threads")
     for family, n_trees, n_leaves, row_counts in MODELS:
+        if sys.argv[1:] not in ([], [family]):
+            continue
         models = (forests if family == "forest" else boosters)(n_trees, n_leaves)
         fitted = explainers(X[:TRAINING_ROWS], y[:TRAINING_ROWS], models)
         for n_rows in row_counts:

@@ -28,10 +28,14 @@ class FittedModel(Fitting):
     def setup(self, case):
         self.model, self.X = _fitted(case)
         self.model.shap_values(self.X[:1])
+        self.model.shap_values(self.X[:32])
         self.model.predict(self.X)
 
     def time_shap_values(self, case):
         self.model.shap_values(self.X)
+
+    def time_shap_values_of_one_row(self, case):
+        self.model.shap_values(self.X[:1])
 
     def time_partial_dependence(self, case):
         partial_dependence(self.model, self.X, 0)

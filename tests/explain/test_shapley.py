@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 
 import fastensemble as fe
+from fastensemble.explain.shapley import GROUP_NODES
 from tests.explain.models import MODELS, fitted, mixed_table, plain_rows, raw_scores, targets
 from tests.oracle import shapley as oracle
 
@@ -82,6 +83,14 @@ def test_a_few_rows_get_the_same_bits_as_in_a_batch(name):
     values = fitted(name).shap_values(X[:40])
     for rows in (slice(0, 3), slice(3, 4), slice(17, 19), slice(39, 40)):
         np.testing.assert_array_equal(fitted(name).shap_values(X[rows]), values[rows])
+
+
+def test_threads_that_share_the_trees_of_one_row_change_no_bit():
+    model = fe.RandomForestRegressor(50, n_jobs=3, random_state=0).fit(X, y)
+    assert len(model.model_.trees.feature) > 2 * GROUP_NODES
+    values = model.shap_values(X[:9])
+    np.testing.assert_allclose(values.sum(axis=1), model.predict(X[:9]))
+    np.testing.assert_array_equal(model.shap_values(X[4:6]), values[4:6])
 
 
 def test_single_rows_are_explained_from_several_threads_at_once():
