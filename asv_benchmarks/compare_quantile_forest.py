@@ -28,7 +28,6 @@ def contenders():
             "predict_quantiles",
         ),
         "quantile-forest": (peer(**SHARED), "predict"),
-        "quantile-forest, whole leaves": (peer(**SHARED, max_samples_leaf=None), "predict"),
     }
 
 
@@ -50,7 +49,7 @@ def compare(path):
         found, predicting = timed(getattr(model, method), X_new, LEVELS)
         losses = [mean_pinball_loss(y_new, found[:, at], alpha=level) for at, level in enumerate(LEVELS)]
         print(
-            f"  {name:<30} fit {fitting:6.2f} s  predict {predicting:6.3f} s  pinball {np.mean(losses):.5g}"
+            f"  {name:<16} fit {fitting:6.2f} s  predict {predicting:6.3f} s  pinball {np.mean(losses):.5g}"
         )
 
 

@@ -51,13 +51,13 @@ class Calibration:
         return cls(part_of(data.X, rows), given.target, weights, share * weights.sum(), n_effective)
 
     def margin(self, low: Floats, high: Floats) -> float:
-        """The least that the rows' intervals must grow at each end. It is negative if they may shrink."""
+        """The least that the rows' intervals must grow at each end."""
         y = self.target
         misses = np.maximum(low - y, y - high)
         # A difference that was rounded down would not reach its target, nor the many that tie with it.
         misses = np.where((low - misses > y) | (high + misses < y), np.nextafter(misses, np.inf), misses)
         order = misses.argsort()
-        return float(misses[order[np.cumsum(self.weights[order]).searchsorted(self.needed)]])
+        return max(float(misses[order[np.cumsum(self.weights[order]).searchsorted(self.needed)]]), 0.0)
 
     def largest_tail(self, quantiles: Callable[[Any, Floats], Floats]) -> float:
         """The largest level t whose quantiles t and 1 - t cover enough, or else 0. Each pass is finer."""

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -69,7 +70,7 @@ class ConformalRegressor(RegressorMixin, MetaEstimator):
     levels_ : tuple of two floats
         Its quantiles at the two ends.
     margin_ : float
-        What is added at each end.
+        What is added at each end, if its outermost quantiles cover too little.
     n_calibration_ : float
         The calibration rows or groups. Those of uneven weights count as fewer.
     """
@@ -124,21 +125,12 @@ class ConformalRegressor(RegressorMixin, MetaEstimator):
     def predict(self, X: Any) -> Floats:
         """A forest's mean, or a booster's median."""
         model = self.estimator_
-        if isinstance(model, ForestRegressor):
-            return model.predict(X)
-        quantiles, levels = model.predict(X), model._levels
-        below, share = divmod(float(np.interp(0.5, levels, range(len(levels)))), 1)
-        lower, upper = quantiles[:, int(below)], quantiles[:, min(int(below) + 1, len(levels) - 1)]
-        return lower + share * (upper - lower)
+        return model.predict(X) if isinstance(model, ForestRegressor) else _quantiles(model, X, [0.5])[:, 0]
 
     @partitionwise
     def predict_interval(self, X: Any) -> Floats:
         """(rows, 2): each row's lower and upper end, both of which belong to the interval."""
-        ends = _quantile_pair(self.estimator_, X, self.levels_)
-        intervals = ends + np.array([-self.margin_, self.margin_])
-        is_empty = intervals[:, 0] > intervals[:, 1]
-        intervals[is_empty] = ends[is_empty].mean(axis=1, keepdims=True)
-        return intervals
+        return _quantiles(self.estimator_, X, self.levels_) + np.array([-self.margin_, self.margin_])
 
     def _table_readers(self) -> list[Any]:
         return [GradientBoostingRegressor()]
@@ -246,18 +238,19 @@ def _fit_part(model: Any, data: UserData, order: Order, is_trained: NDArray[np.b
     model.fit(part_of(data.X, rows), examples.target, examples.weights, **options)
 
 
-def _quantile_pair(model: Any, X: Any, levels: tuple[float, float]) -> Floats:
+def _quantiles(model: Any, X: Any, levels: Any) -> Floats:
+    """A booster's are interpolated between those that it was fitted to, and end at the outermost."""
     if isinstance(model, ForestRegressor):
         return model.predict_quantiles(X, levels)
-    return model.predict(X)[:, [0, -1]]
+    fitted, places = model.predict(X), np.interp(levels, model._levels, range(len(model._levels)))
+    lower, upper = (fitted[:, rounded(places).astype(np.intp)] for rounded in (np.floor, np.ceil))
+    return np.minimum(lower + places % 1 * (upper - lower), upper)
 
 
 def _calibrated(model: Any, calibration: Calibration) -> Fitted:
-    """A forest knows every quantile, so its levels move. It gets a margin only if the outermost fail."""
-    if isinstance(model, ForestRegressor):
-        tail = calibration.largest_tail(model.predict_quantiles)
-        levels, least = (tail, 1 - tail), 0.0
-    else:
-        levels, least = (model._levels[0], model._levels[-1]), -np.inf
-    margin = max(least, calibration.margin(*_quantile_pair(model, calibration.X, levels).T))
+    """Levels narrow an interval better than a negative margin, which cannot get past targets on its ends."""
+    tail = calibration.largest_tail(partial(_quantiles, model))
+    known = (0, 1) if isinstance(model, ForestRegressor) else model._levels
+    levels = tuple(np.clip([tail, 1 - tail], known[0], known[-1]).tolist())
+    margin = calibration.margin(*_quantiles(model, calibration.X, levels).T)
     return {"levels_": levels, "margin_": margin, "n_calibration_": calibration.n_effective}

@@ -8,10 +8,10 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import Ridge
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastensemble as fe
-from fastensemble.uncertainty.conformal import ConformalRegressor
 from tests.explain.models import mixed_table
 
 FOREST = fe.RandomForestRegressor(20, min_samples_leaf=3, n_jobs=1)
@@ -27,7 +27,7 @@ def numbers(n_rows, seed=0):
 
 
 def conformal(estimator, **parameters):
-    return ConformalRegressor(estimator, **{"random_state": 0} | parameters)
+    return fe.ConformalRegressor(estimator, **{"random_state": 0} | parameters)
 
 
 def covered(model, X, y):
@@ -83,10 +83,14 @@ def test_rounding_never_uncovers_targets_that_tie(centre, target):
     assert covered(conformal(constant_booster(centre)).fit(X, y), X, y).all()
 
 
-def test_an_interval_that_shrinks_to_nothing_becomes_a_point():
-    wide = clone(QUANTILES).set_params(alpha=[0.01, 0.99])
-    intervals = conformal(wide, coverage=0.05).fit(*numbers(2000)).predict_interval(numbers(500)[0])
-    assert np.diff(intervals).min() == 0 < np.diff(intervals).max()
+@pytest.mark.parametrize(
+    ("estimator", "floor"), [(FOREST, 2), (clone(QUANTILES).set_params(alpha=[0.01, 0.5, 0.99]), 3)]
+)
+def test_targets_on_an_end_do_not_keep_intervals_from_narrowing(estimator, floor):
+    (X, y), (X_new, y_new) = numbers(6000), numbers(6000, seed=1)
+    model = conformal(estimator, coverage=0.8, calibration_fraction=0.5).fit(X, y.clip(floor))
+    assert covered(model, X_new, y_new.clip(floor)).mean() == pytest.approx(0.8, abs=0.02)
+    assert np.diff(model.predict_interval(X_new)).min() >= 0
 
 
 @both_families
@@ -157,9 +161,9 @@ def test_a_frozen_estimator_is_calibrated_as_with_an_own_set_and_may_be_refitted
 
 def test_the_default_goes_from_a_raw_frame_to_intervals():
     X, y = mixed_table()
-    model = ConformalRegressor(random_state=0, n_jobs=1).fit(X[:1000], y[:1000])
+    model = fe.ConformalRegressor(random_state=0, n_jobs=1).fit(X[:1000], y[:1000])
     assert covered(model, X[1000:], y[1000:]).mean() == pytest.approx(0.9, abs=0.05)
-    assert (model.levels_, model.estimator_.n_jobs) == ((0.05, 0.95), 1)
+    assert (model.estimator_.alpha, model.estimator_.n_jobs) == ([0.05, 0.5, 0.95], 1)
     assert_array_equal(model.predict(X), model.estimator_.predict(X)[:, 1])
     other = pl.from_pandas(X.astype({"shop": int})[X.columns[::-1]])
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict_interval(other), model.predict_interval(X))
@@ -186,6 +190,7 @@ OWN = {"X_cal": X[::-1], "y_cal": y[::-1]}
 @pytest.mark.parametrize(
     ("model", "options", "problem"),
     [
+        (conformal(Ridge()), {}, "must be fastensemble's GradientBoostingRegressor"),
         (conformal(FOREST, coverage=90), {}, "'coverage' parameter"),
         (conformal(FOREST, calibration_fraction=100), {}, "leaves none of the 100 sample"),
         (conformal(FOREST), {"groups": np.zeros(100)}, "leaves none of the 1 group"),
@@ -228,7 +233,7 @@ def test_rows_that_are_not_in_memory_are_pointed_to_a_frozen_estimator():
 
 
 @parametrize_with_checks(
-    [ConformalRegressor(each, coverage=0.3) for each in (FOREST, BOOSTER)],
+    [fe.ConformalRegressor(each, coverage=0.3) for each in (FOREST, BOOSTER)],
     expected_failed_checks=lambda _: {
         f"check_sample_weight_equivalence_on_{kind}_data": "the held-out share counts rows"
         for kind in ("dense", "sparse")
