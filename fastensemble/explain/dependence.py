@@ -14,6 +14,7 @@ from fastensemble.data.numpy_columns import read_list
 from fastensemble.data.targets import read_weights
 from fastensemble.explain.additive import additive_form
 from fastensemble.explain.columns import decoded, encoding_of, numbers_of, position_of
+from fastensemble.explain.outputs import OutputAxis
 from fastensemble.parameters import BOOLEAN, check_argument, integer
 from fastensemble.tree.outline import column_names
 
@@ -25,7 +26,7 @@ class PartialDependence:
     """The mean prediction when some columns are set to each point of a grid.
 
     columns, grids, are_categorical : for each of those columns.
-    average    : has an axis for each grid, and for a classifier a last one for the `classes`.
+    average    : has an axis for each grid, and a last one for the `outputs`, if there are several.
     individual : the same for each row, along a first axis, if it was asked for.
     """
 
@@ -34,7 +35,16 @@ class PartialDependence:
     are_categorical: list[bool]
     average: NDArray[np.float64]
     individual: NDArray[np.float64] | None
-    classes: NDArray[Any] | None
+    axis: OutputAxis
+
+    @property
+    def outputs(self) -> NDArray[Any] | None:
+        """The classes, the names or positions of y's columns, or the quantiles' levels."""
+        return self.axis.names
+
+    @property
+    def classes(self) -> NDArray[Any] | None:
+        return self.axis.classes
 
 
 def partial_dependence(
@@ -46,17 +56,20 @@ def partial_dependence(
     grids: Mapping[Any, Any] | None = None,
     individual: bool = False,
     sample_weight: Any = None,
+    offset: Any = None,
 ) -> PartialDependence:
     """The mean of `predict` or `predict_proba` over the rows of X as a column, or a list of them, varies.
 
     A column's grid has up to `n_points` of its quantiles, or of its commonest categories, and then a missing
-    value if X has one there. `grids` maps columns to values of your own.
+    value if X has one there. `grids` maps columns to values of your own. Of several labels, each gives the
+    probability of its second class. The rows keep their `offset`.
     """
     check_argument("n_points", n_points, integer(2))
     check_argument("individual", individual, BOOLEAN)
     form = additive_form(estimator, "partial_dependence")
     model, table = form.at_unit_temperature(), form.read(X)
     schema, weights = model.schema, read_weights(sample_weight, table.n_rows)
+    offset = form.read_offset(offset, table.n_rows)
     positions = [position_of(schema, each) for each in (columns if np.ndim(columns) else [columns])]
     given = {position_of(schema, column): values for column, values in (grids or {}).items()}
     if not positions or len(set(positions)) < len(positions):
@@ -77,19 +90,17 @@ def partial_dependence(
     averages, by_row = [], []
     for point in product(*points):
         fixed = {at: np.full(table.n_rows, value) for at, value in zip(positions, point, strict=True)}
-        outputs = model.predictor.predict(
-            replace(table, columns=table.columns | fixed), form.link, form.n_threads
-        )
+        outputs = form.predict(model, replace(table, columns=table.columns | fixed), offset)
         averages.append(np.average(outputs, axis=0, weights=weights))
         by_row += [outputs] * individual
-    shape = (*map(len, points), *(() if form.classes is None else (len(form.classes),)))
+    shape = (*map(len, points), *form.axis.shape)
     return PartialDependence(
         [names[position] for position in positions],
         shown,
         [position in schema.level_counts for position in positions],
         np.reshape(averages, shape),
         np.stack(by_row, axis=1).reshape(-1, *shape) if individual else None,
-        form.classes,
+        form.axis,
     )
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from fastensemble.drawing import PLAIN_TEXT, pyplot
-from fastensemble.explain.attributions import Attributions, class_position
+from fastensemble.explain.attributions import Attributions
 from fastensemble.explain.columns import in_words, is_missing
 from fastensemble.explain.dependence import PartialDependence, partial_dependence
 from fastensemble.inspection.displays import _Display
@@ -32,12 +32,13 @@ class ShapDisplay(_Display):
         X: Any,
         *,
         target: Any = None,
+        offset: Any = None,
         row: int | None = None,
         max_columns: int | None = 12,
         ax: Any = None,
     ) -> Self:
-        """`target` is a class; the default is the second of two. `row` is a position in X."""
-        return cls(Attributions.of(estimator, X, target, "ShapDisplay")).plot(
+        """`target` is a class (by default the second of two), label, output or level. `row` is a position."""
+        return cls(Attributions.of(estimator, X, target, offset, "ShapDisplay")).plot(
             ax, row=row, max_columns=max_columns
         )
 
@@ -85,14 +86,15 @@ class ShapDisplay(_Display):
         if len(others):
             steps = np.append(steps, others.sum())
             labels.append(f"{len(others)} other column{'s' * (len(others) > 1)}")
-        ends = found.base_value + np.cumsum(steps)
+        base_value = found.base_values[row]
+        ends = base_value + np.cumsum(steps)
         bars = ax.barh(
             np.arange(len(steps)), steps, left=ends - steps, color=np.where(steps > 0, RAISES, LOWERS)
         )
         ax.bar_label(
             bars, [f"{step:+.0f}" if abs(step) >= 100 else f"{step:+.3g}" for step in steps], padding=3
         )
-        for name, value, style in (("Base value", found.base_value, ":"), ("This row", ends[-1], "--")):
+        for name, value, style in (("Base value", base_value, ":"), ("This row", ends[-1], "--")):
             label = f"{name}: {in_words(float(value))}"
             ax.axvline(value, color="0.6", linestyle=style, linewidth=1, zorder=0, label=label)
         ax.use_sticky_edges = False
@@ -111,16 +113,17 @@ class DependenceDisplay(_Display):
     def from_estimator(
         cls, estimator: Any, X: Any, columns: Any, *, target: Any = None, ax: Any = None, **options: Any
     ) -> Self:
-        """`target` is a class; the default is the second of two. `options` go to `partial_dependence`."""
+        """`target` is as in `ShapDisplay`. `options` go to `partial_dependence`."""
         return cls(partial_dependence(estimator, X, columns, **options)).plot(ax, target=target)
 
     def plot(self, ax: Any = None, *, target: Any = None) -> Self:
-        found, label = self.dependence, "Mean prediction"
-        output, average, individual = class_position(found.classes, target), found.average, found.individual
+        found = self.dependence
+        output, average, individual = found.axis.position_of(target), found.average, found.individual
+        label = f"Mean {found.axis.in_words(output)}"
         if len(found.columns) > 2 or (len(found.columns) == 2 and individual is not None):
             raise ValueError(f"Plot at most two columns, or one with individual=True, not {found.columns}.")
-        if found.classes is not None:
-            average, label = average[..., output], f"Mean probability of class {plain(found.classes[output])}"
+        if found.outputs is not None:
+            average = average[..., output]
             individual = None if individual is None else individual[..., output]
         curves = np.empty((0, len(average))) if individual is None else individual
         curves = curves[:: len(curves) // MOST_CURVES + 1]

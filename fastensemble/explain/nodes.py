@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fastensemble.data.column import TIME_KINDS
 from fastensemble.data.features import Features
 from fastensemble.data.schema import Schema
+from fastensemble.explain.outputs import OutputAxis
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.tree.outline import column_names
 from fastensemble_kernels.layout import LEAF, MISSING_BIN
@@ -59,7 +60,7 @@ def origins_of(schema: Schema) -> NDArray[np.float64]:
     return origins
 
 
-def node_table(model: TreeEnsemble, classes: NDArray[Any] | None) -> dict[str, NDArray[Any]]:
+def node_table(model: TreeEnsemble, axis: OutputAxis) -> dict[str, NDArray[Any]]:
     trees, splits = model.trees, splits_of(model)
     tree = np.repeat(np.arange(len(trees)), np.diff(trees.start))
     root, columns = trees.start[tree], model.features.column[splits.feature]
@@ -93,12 +94,14 @@ def node_table(model: TreeEnsemble, classes: NDArray[Any] | None) -> dict[str, N
     is_leaf, width = trees.feature == LEAF, trees.values.shape[1]
     values = np.full((width, len(tree)), np.nan)
     values[:, is_leaf] = trees.values[trees.child[is_leaf]].T
-    labels = np.arange(len(model.baseline)) if classes is None else classes
-    if width > 1:
-        return table | {f"value_{label}": row for label, row in zip(labels, values, strict=True)}
-    return (
-        table | {"value": values[0]} | ({"class": labels[trees.output[tree]]} if trees.output.any() else {})
-    )
+    if axis.names is None or len(model.baseline) == 1:
+        return table | {"value": values[0]}
+    if width == 1:
+        return table | {"value": values[0], axis.noun: axis.names[trees.output[tree]]}
+    keys = [f"value_{name}" for name in axis.names]
+    if len(set(keys)) < width:  # such as 1 and "1"
+        keys = [f"value_{name!r}" for name in axis.names]
+    return table | dict(zip(keys, values, strict=True))
 
 
 def _depths(roots: NDArray[np.int64], yes: NDArray[np.int64], no: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fastensemble.data.outputs import Outputs
 from fastensemble.forest.members import one_tree
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.tree.estimators import DecisionTreeRegressor
@@ -37,12 +38,17 @@ class TreeViews(Sequence[Any]):
         return f"<trees of shape {self.shape}>"
 
 
-def boosted_trees(model: TreeEnsemble, trees_per_round: int, n_jobs: int | None) -> TreeViews:
+def boosted_trees(
+    model: TreeEnsemble, trees_per_round: int, outputs: Outputs | None, n_jobs: int | None
+) -> TreeViews:
+    width = model.trees.values.shape[1]
+    scores = Outputs(width, outputs.labels if outputs else None) if width > 1 else None
+
     def make(number: int) -> DecisionTreeRegressor:
         tree = one_tree(model, number).trees
         alone = replace(tree, output=np.zeros(1, np.int32))
         return DecisionTreeRegressor(n_jobs=n_jobs)._holding(
-            replace(model, trees=alone, baseline=np.zeros(1)), None
+            replace(model, trees=alone, baseline=np.zeros(width)), None, scores
         )
 
     return TreeViews(np.arange(len(model.trees)).reshape(-1, trees_per_round), make)

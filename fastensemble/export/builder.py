@@ -41,11 +41,12 @@ class Builder:
         self.graph.node.append(helper.make_node("Identity", [value], [name]))
         self.graph.output.append(_declared(name, dtype, shape, ""))
 
-    def op(self, operator: str, *operands: Any, **attributes: Any) -> str:
+    def op(self, operator: str, *operands: Any, n_results: int = 1, **attributes: Any) -> str:
+        """Returns the first result."""
         inputs = [each if isinstance(each, str) else self._constant(each) for each in operands]
-        result = self._claim(f"{operator}_{next(self._numbers)}")
-        self.graph.node.append(helper.make_node(operator, inputs, [result], **attributes))
-        return result
+        results = [self._claim(f"{operator}_{next(self._numbers)}") for _ in range(n_results)]
+        self.graph.node.append(helper.make_node(operator, inputs, results, **attributes))
+        return results[0]
 
     def ml_op(self, operator: str, operand: str, integers: dict[str, Any], **attributes: Any) -> str:
         """Arrays among `attributes` become tensors. `integers` skip the slow checks of make_node."""

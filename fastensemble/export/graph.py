@@ -18,11 +18,20 @@ from fastensemble.export.inputs import (
     NO_TIME,
     ColumnInput,
     column_inputs,
+    offset_name,
     takes_matrix,
 )
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.model.trees import Trees
-from fastensemble_kernels.cpu.links import DOUBLE_LOGISTIC, EXP, IDENTITY, LOGISTIC, SOFTMAX
+from fastensemble_kernels.cpu.links import (
+    DOUBLE_LOGISTIC,
+    EXP,
+    IDENTITY,
+    LOGISTIC,
+    LOGISTIC_EACH,
+    SOFTMAX,
+    SORTED,
+)
 from fastensemble_kernels.layout import LEAF
 
 BRANCH_LEQ = 0
@@ -38,8 +47,10 @@ def to_onnx(estimator: Any, path: str | os.PathLike[str] | None) -> Any:
             f"This {form.name} would take about {size / 2**30:.1f} GiB, but an ONNX file holds at most 2. "
             "Fit fewer trees, or raise min_samples_leaf."
         )
-    matrix, places = _add_features(graph, model)
-    _add_outputs(graph, form, _add_trees(graph, model, matrix, places))
+    inputs = _add_inputs(graph, model)
+    offset = _add_offset(graph, form) if form.has_offset else None
+    scores = _add_trees(graph, model, *_add_features(graph, model, inputs))
+    _add_outputs(graph, form, scores if offset is None else graph.op("Add", scores, offset))
     if path is not None:
         target = Path(path).resolve()
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
@@ -49,14 +60,30 @@ def to_onnx(estimator: Any, path: str | os.PathLike[str] | None) -> Any:
     return graph.model
 
 
-def _add_features(graph: Builder, model: TreeEnsemble) -> tuple[str, NDArray[np.int64]]:
-    """The matrix that the trees read, and by feature, its column there."""
-    schema, features = model.schema, model.features
-    if takes_matrix(schema):
-        return graph.input(MATRIX_INPUT, np.float64, [schema.n_columns], "NaN is missing."), features.column
+def _add_inputs(graph: Builder, model: TreeEnsemble) -> dict[int, ColumnInput]:
+    """By position, the columns that are inputs of their own."""
+    if takes_matrix(model.schema):
+        graph.input(MATRIX_INPUT, np.float64, [model.schema.n_columns], "NaN is missing.")
+        return {}
     inputs = {column.position: column for column in column_inputs(model)}
     for column in inputs.values():
         graph.input(column.name, column.dtype, [], column.description)
+    return inputs
+
+
+def _add_offset(graph: Builder, form: Additive) -> str:
+    name = offset_name([each.name for each in graph.graph.input])
+    graph.input(name, np.float64, form.offset_shape, "Added to the raw scores, before the link.")
+    return name if form.offset_shape else graph.op("Unsqueeze", name, [1])
+
+
+def _add_features(
+    graph: Builder, model: TreeEnsemble, inputs: dict[int, ColumnInput]
+) -> tuple[str, NDArray[np.int64]]:
+    """The matrix that the trees read, and by feature, its column there."""
+    schema, features = model.schema, model.features
+    if takes_matrix(schema):
+        return MATRIX_INPUT, features.column
     binner, places = model.predictor.binner, np.zeros(len(features), np.int64)
     vectors: list[str] = []
     for position in np.unique(binner.column).tolist():
@@ -167,6 +194,7 @@ def _add_ensemble(
 
 
 def _add_outputs(graph: Builder, form: Additive, scores: str) -> None:
+    axis = form.axis
     links = {
         IDENTITY: lambda: scores,
         EXP: lambda: graph.op("Exp", scores),
@@ -174,14 +202,32 @@ def _add_outputs(graph: Builder, form: Additive, scores: str) -> None:
         # One minus a sigmoid would lose the digits of a small probability.
         LOGISTIC: lambda: graph.op("Softmax", graph.op("Mul", scores, [0.0, 1.0]), axis=1),
         DOUBLE_LOGISTIC: lambda: graph.op("Softmax", graph.op("Mul", scores, [0.0, 2.0]), axis=1),
+        LOGISTIC_EACH: lambda: graph.op(
+            "Div", 1.0, graph.op("Add", 1.0, graph.op("Exp", graph.op("Neg", scores)))
+        ),
+        SORTED: lambda: graph.op("TopK", scores, axis.shape, n_results=2, axis=1, largest=0, sorted=1),
     }
     linked = links[form.link]()
-    if form.classes is None:
-        graph.output("prediction", graph.op("Squeeze", linked, [1]), np.float64, [])
+    if axis.label_pairs is not None:
+        labels = _exportable([label for pair in axis.label_pairs for label in pair.tolist()])
+        is_second = graph.cast(graph.op("Greater", linked, 0.5), np.int64)
+        likeliest, shape = (
+            graph.op("Add", is_second, np.arange(0, len(labels), 2, dtype=np.int64)),
+            axis.shape,
+        )
+    elif axis.classes is not None:
+        labels = _exportable(axis.classes.tolist() if axis.classes.dtype == object else axis.classes)
+        likeliest, shape = graph.op("ArgMax", linked, axis=1, keepdims=0), ()
+    else:
+        graph.output(
+            "prediction", linked if axis.shape else graph.op("Squeeze", linked, [1]), np.float64, axis.shape
+        )
         return
-    labels = np.array(form.classes.tolist()) if form.classes.dtype == object else form.classes
-    if labels.dtype.kind not in "biuf":
-        labels = np.array(list(map(str, form.classes)), object)
-    likeliest = graph.op("ArgMax", linked, axis=1, keepdims=0)
-    graph.output("label", graph.op("Gather", labels, likeliest), labels.dtype, [])
-    graph.output("probabilities", linked, np.float64, [len(labels)])
+    graph.output("label", graph.op("Gather", labels, likeliest), labels.dtype, shape)
+    graph.output("probabilities", linked, np.float64, axis.shape)
+
+
+def _exportable(labels: Any) -> NDArray[Any]:
+    """As numbers or booleans if they all are, and otherwise as text."""
+    array = np.asarray(labels)
+    return array if array.dtype.kind in "biuf" else np.array(list(map(str, labels)), object)

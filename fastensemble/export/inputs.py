@@ -11,12 +11,13 @@ from fastensemble.data.column import NUMBERS, TEXT, TIME_KINDS, Column, exceeds_
 from fastensemble.data.encoding import Levels
 from fastensemble.data.schema import Schema
 from fastensemble.data.sources import open_table
-from fastensemble.explain.additive import additive_form
+from fastensemble.data.table import Table
+from fastensemble.explain.additive import Additive, additive_form
 from fastensemble.explain.columns import numbers_of
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.tree.outline import column_names
 
-MATRIX_INPUT = "X"
+MATRIX_INPUT, OFFSET_INPUT = "X", "offset"
 NANOSECONDS = 10**9
 NO_TIME = np.iinfo(np.int64).min  # NumPy's NaT
 MOST_SECONDS = np.iinfo(np.int64).max // NANOSECONDS
@@ -85,13 +86,25 @@ def column_inputs(model: TreeEnsemble) -> list[ColumnInput]:
     return inputs
 
 
-def onnx_inputs(estimator: Any, X: Any) -> dict[str, NDArray[Any]]:
+def offset_name(column_inputs: Container[str]) -> str:
+    return unused_name(OFFSET_INPUT, column_inputs)
+
+
+def onnx_inputs(estimator: Any, X: Any, *, offset: Any = None) -> dict[str, NDArray[Any]]:
     """The arrays that the graph of `estimator.to_onnx` takes, from any table that `predict` takes."""
     form = additive_form(estimator, "onnx_inputs")
-    schema, table = form.model.schema, form.read(X)
+    table = form.read(X)
+    arrays, offset = _column_arrays(form, X, table), form.read_offset(offset, table.n_rows)
+    if offset is not None:
+        arrays[offset_name(arrays)] = np.array(offset if form.offset_shape else offset[:, 0], order="C")
+    return arrays
+
+
+def _column_arrays(form: Additive, X: Any, table: Table) -> dict[str, NDArray[Any]]:
+    schema = form.model.schema
     if takes_matrix(schema):
         return {MATRIX_INPUT: np.column_stack([numbers_of(table, at) for at in range(schema.n_columns)])}
-    source = schema._aligned(open_table(X), form.name)
+    source = schema.aligned(open_table(X), form.name)
     arrays: dict[str, NDArray[Any]] = {}
     for column in column_inputs(form.model):
         if column.kind in TIME_KINDS:

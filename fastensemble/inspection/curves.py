@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,17 @@ from numpy.typing import NDArray
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
+from fastensemble.boosting.estimators import GradientBoostingRegressor
+from fastensemble.classifier import likeliest
 from fastensemble.data.targets import encode_labels, read_numbers, read_weights
 from fastensemble.forest.out_of_bag import out_of_bag_means
 from fastensemble.inspection.bags import bags_of
+from fastensemble.inspection.examples import offset_arguments, read_examples, several_outputs
 from fastensemble.meta.committee import Committee
 from fastensemble.meta.folds import SPLITTER, splits_of
 from fastensemble.meta.learners import required_weight_keyword
 from fastensemble.meta.stacking import Stacking
-from fastensemble.meta.user_data import UserData, indexable_table, part_of, row_count
+from fastensemble.meta.user_data import UserData, indexable_table, part_of, row_count, rows_of_parameters
 from fastensemble.parameters import CALLABLE, check_argument, one_of
 
 Floats = NDArray[np.float64]
@@ -24,14 +28,19 @@ TINIEST_PROBABILITY = 1e-15
 
 
 def _own_probability(target: NDArray[Any], probabilities: Floats) -> Floats:
-    return probabilities[np.arange(len(target)), target]
+    return np.take_along_axis(probabilities, target.astype(np.intp)[..., None], axis=-1)[..., 0]
 
 
-# Each row's error. The first of each table is the default.
+def _pinball_losses(levels: Floats, target: Floats, predicted: Floats) -> Floats:
+    excess = target.reshape(len(target), -1) - predicted.reshape(len(target), -1)
+    return np.maximum(levels * excess, (levels - 1) * excess)
+
+
+# Each row's error, for each of its outputs. The first of each table is the default.
 CLASS_METRICS = {
     "error_rate": lambda target, classes: classes != target,
     "log_loss": lambda target, p: -np.log(np.maximum(_own_probability(target, p), TINIEST_PROBABILITY)),
-    "brier": lambda target, p: ((p**2).sum(axis=1) - 2 * _own_probability(target, p) + 1) / 2,
+    "brier": lambda target, p: ((p**2).sum(axis=-1) - 2 * _own_probability(target, p) + 1) / 2,
 }
 NUMBER_METRICS = {
     "squared_error": lambda target, predicted: (target - predicted) ** 2,
@@ -77,6 +86,7 @@ def error_curve(
     metric: str | Callable[..., float] | None = None,
     sample_weight: Any = None,
     groups: Any = None,
+    offset: Any = None,
 ) -> ErrorCurve:
     """The error of an ensemble's first member, its first two, and so on.
 
@@ -88,14 +98,18 @@ def error_curve(
         its last error.
     metric : str, function or None, default=None
         "error_rate" (the default), "log_loss" or "brier" for classes; "squared_error" (the default) or
-        "absolute_error" for numbers; or `metric(y, predicted)`, for which lower is better.
+        "absolute_error" for numbers; or `metric(y, predicted)`, for which lower is better. The quantile loss
+        has "pinball_loss" as its default. Several outputs, labels or quantiles give the mean of their errors.
+    offset : array or None, default=None
+        The rows' offset, for boosting.
     """
     check_argument("cv", cv, SPLITTER | one_of("oob", None))
-    scorer = _Scorer.of(estimator, metric)
+    scorer, options = _Scorer.of(estimator, metric), offset_arguments(estimator, offset)
     if cv is not None and not isinstance(cv, str):
-        data = UserData.read(X, y, sample_weight, is_classifier(estimator))
+        data, classes = read_examples(estimator, X, y, sample_weight)
         curves = [
-            _fold_errors(estimator, scorer, data, groups, *split) for split in splits_of(cv, data, groups, 0)
+            _fold_errors(estimator, scorer, data, classes, groups, options, *split)
+            for split in splits_of(cv, data, groups, 0)
         ]
         longest = max(map(len, curves))
         padded = [np.pad(curve, (0, longest - len(curve)), "edge") for curve in curves]
@@ -108,8 +122,11 @@ def error_curve(
             _out_of_bag_errors(estimator, scorer, X, y, sample_weight)[None], scorer.name, "out-of-bag"
         )
     n_rows, classes = row_count(indexable_table(X)), getattr(estimator, "classes_", None)
-    target = read_numbers(y, n_rows) if classes is None else encode_labels(y, classes, n_rows)
-    weights, stages = read_weights(sample_weight, n_rows), _stages(estimator, X, scorer)
+    if outputs := several_outputs(estimator):
+        target = outputs.read(y, n_rows)
+    else:
+        target = read_numbers(y, n_rows) if classes is None else encode_labels(y, classes, n_rows)
+    weights, stages = read_weights(sample_weight, n_rows), _stages(estimator, X, scorer, options)
     errors = [scorer(target, scorer.encoded(stage, classes, classes), weights, classes) for stage in stages]
     return ErrorCurve(np.array([errors]), scorer.name, "held-out")
 
@@ -127,7 +144,10 @@ class _Scorer:
 
     @classmethod
     def of(cls, estimator: Any, metric: Any) -> "_Scorer":
-        known = CLASS_METRICS if is_classifier(estimator) else NUMBER_METRICS
+        known: dict[str, Any] = CLASS_METRICS if is_classifier(estimator) else NUMBER_METRICS
+        if isinstance(estimator, GradientBoostingRegressor) and estimator.loss == "quantile":
+            pinball = {"pinball_loss": partial(_pinball_losses, np.array(estimator.alphas))}
+            known = pinball if np.ndim(estimator.alpha) else pinball | known
         check_argument("metric", metric, one_of(*known, None) | CALLABLE)
         if callable(metric):
             return cls(getattr(metric, "__name__", "error"), None, metric)
@@ -142,6 +162,10 @@ class _Scorer:
         """A prediction by position among `classes`, of which the model may have seen only some."""
         if classes is None:
             return stage
+        if isinstance(classes, list):
+            if self.method == "predict":
+                return stage == np.array([pair[1] for pair in own_classes], stage.dtype)
+            return np.stack(list(stage), axis=1)
         if self.method == "predict":
             return encode_labels(stage, classes, len(stage))
         probabilities = np.zeros((len(stage), len(classes)))
@@ -150,13 +174,20 @@ class _Scorer:
 
     def __call__(self, target: NDArray[Any], predicted: NDArray[Any], weights: Any, classes: Any) -> float:
         if self.by_row is not None:
-            return float(np.average(self.by_row(target, predicted), weights=weights))
+            errors = self.by_row(target, predicted).reshape(len(target), -1).mean(axis=1)
+            return float(np.average(errors, weights=weights))
         assert self.function is not None
-        labelled = (target, predicted) if classes is None else (classes[target], classes[predicted])
+        labelled = [_labelled(each, classes) for each in (target, predicted)]
         return float(self.function(*labelled, **({} if weights is None else {"sample_weight": weights})))
 
 
-def _stages(estimator: Any, X: Any, scorer: _Scorer) -> Iterator[NDArray[Any]]:
+def _labelled(values: NDArray[Any], classes: Any) -> NDArray[Any]:
+    if classes is None:
+        return values
+    return likeliest(classes, values) if isinstance(classes, list) else classes[values]
+
+
+def _stages(estimator: Any, X: Any, scorer: _Scorer, options: dict[str, Any]) -> Iterator[NDArray[Any]]:
     if isinstance(estimator, Stacking):
         raise ValueError(
             "A stack needs a new final estimator for each number of members. Give cv a number of folds."
@@ -165,18 +196,21 @@ def _stages(estimator: Any, X: Any, scorer: _Scorer) -> Iterator[NDArray[Any]]:
         raise TypeError(
             f"metric={scorer.name!r} needs staged_{scorer.method}, which {estimator!r:.80} lacks."
         )
-    return getattr(estimator, f"staged_{scorer.method}")(X)
+    return getattr(estimator, f"staged_{scorer.method}")(X, **options)
 
 
 def _fold_errors(
     estimator: Any,
     scorer: _Scorer,
     data: UserData,
+    classes: Any,
     groups: Any,
+    options: dict[str, Any],
     train: NDArray[np.intp],
     test: NDArray[np.intp],
 ) -> Floats:
-    model, arguments, weights = clone(estimator), {}, data.given.weights
+    model, weights = clone(estimator), data.given.weights
+    arguments, test_options = (rows_of_parameters(options, rows, len(data.given)) for rows in (train, test))
     if weights is not None:
         arguments[required_weight_keyword(model, "sample_weight is given")] = weights[train]
     if groups is not None and isinstance(model, Committee) and model._takes_groups():
@@ -187,9 +221,9 @@ def _fold_errors(
         stacks = model._smaller_stacks(X_train, data.y[train], **arguments)
         model, stages = stacks[0], (getattr(stack, scorer.method)(X_test) for stack in stacks)
     else:
-        stages = _stages(model.fit(X_train, data.y[train], **arguments), X_test, scorer)
-    encoded = (scorer.encoded(stage, getattr(model, "classes_", None), data.classes) for stage in stages)
-    return np.array([scorer(tested.target, stage, tested.weights, data.classes) for stage in encoded])
+        stages = _stages(model.fit(X_train, data.y[train], **arguments), X_test, scorer, test_options)
+    encoded = (scorer.encoded(stage, getattr(model, "classes_", None), classes) for stage in stages)
+    return np.array([scorer(tested.target, stage, tested.weights, classes) for stage in encoded])
 
 
 def _out_of_bag_errors(estimator: Any, scorer: _Scorer, X: Any, y: Any, sample_weight: Any) -> Floats:
@@ -200,7 +234,11 @@ def _out_of_bag_errors(estimator: Any, scorer: _Scorer, X: Any, y: Any, sample_w
         rows = np.flatnonzero(~np.isnan(means[:, 0]))
         scored = bags.examples.take(rows)
         predicted: NDArray[Any] = means[rows]
+        if isinstance(classes, list):
+            predicted = np.stack([1 - predicted, predicted], axis=-1)
         if scorer.method == "predict":
-            predicted = predicted[:, 0] if classes is None else predicted.argmax(axis=1)
+            predicted = (
+                predicted.reshape(scored.target.shape) if classes is None else predicted.argmax(axis=-1)
+            )
         errors.append(scorer(scored.target, predicted, scored.user_weights, classes) if len(rows) else np.nan)
     return np.array(errors)

@@ -140,19 +140,23 @@ class MarginDisplay(_Display):
     margins: Mapping[str, Floats]
 
     @classmethod
-    def from_estimators(cls, estimators: Mapping[str, Any], X: Any, y: Any, *, ax: Any = None) -> Self:
-        return cls({name: margins(each, X, y) for name, each in estimators.items()}).plot(ax)
+    def from_estimators(
+        cls, estimators: Mapping[str, Any], X: Any, y: Any, *, ax: Any = None, offset: Any = None
+    ) -> Self:
+        return cls({name: margins(each, X, y, offset=offset) for name, each in estimators.items()}).plot(ax)
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, X: Any, y: Any, *, name: str | None = None, ax: Any = None
+        cls, estimator: Any, X: Any, y: Any, *, name: str | None = None, **options: Any
     ) -> Self:
-        return cls.from_estimators({name or type(estimator).__name__: estimator}, X, y, ax=ax)
+        return cls.from_estimators({name or type(estimator).__name__: estimator}, X, y, **options)
 
     def plot(self, ax: Any = None) -> Self:
         ax = self._axes(ax)
         ax.axvline(0, color="0.4", linewidth=1)
-        self.lines_ = [ax.ecdf(values, label=_legend_label(name)) for name, values in self.margins.items()]
+        self.lines_ = [
+            ax.ecdf(np.ravel(values), label=_legend_label(name)) for name, values in self.margins.items()
+        ]
         ax.set(xlim=(-1.02, 1.02), ylim=(-0.01, 1.01))
         return self._finish("Margin (negative for a mistake)", "Share of rows at or below the margin")
 

@@ -33,7 +33,7 @@ def importances(
     permutation, permutation_se
         For a forest or bagging that is given its training rows as X and y: the rise in a member's out-of-bag
         error (the share of mistakes, or the squared error) when the column is shuffled, as the mean over the
-        members and its standard error.
+        members and its standard error. Several outputs or labels count equally.
 
     `splits` needs fastensemble's trees, and `gain` members that have `feature_importances_`.
     """

@@ -1,6 +1,6 @@
 """Each member's rise in error on its out-of-bag rows when one column is shuffled among them.
 
-The error is the share of mistakes, or the mean squared error.
+The error is the share of mistakes, or the mean squared error; with several outputs, the mean over them.
 """
 
 from functools import partial
@@ -53,15 +53,19 @@ def _trial(bags: TreeBags, block: NDArray[np.intp], classifies: bool) -> Trial:
     by_feature = allocate((max(predictor.n_used, 1), padded_rows(len(block))), np.uint8)
     predictor.binner.bin_rows(bags.table.take(block), slice(0, len(block)), by_feature)
     weights = examples.user_weights
+    answers: NDArray[Any] = trees.values
+    if classifies:
+        answers = answers > 0.5 if examples.target.ndim == 2 else answers.argmax(axis=1, keepdims=True)
     return Trial(
         n_used=len(by_feature),
         bins=np.ascontiguousarray(by_feature.T),
-        target=examples.target[block].astype(np.float64),
+        target=np.ascontiguousarray(examples.target[block], np.float64),
         weights=np.ones(len(block)) if weights is None else weights[block] / weights.max(),
         column=predictor.binner.column,
         start=trees.start,
         nodes=predictor.packed.nodes,
-        answers=trees.values.argmax(axis=1).astype(np.float64) if classifies else trees.values.ravel(),
+        n_outputs=answers.shape[1],
+        answers=np.ascontiguousarray(answers, np.float64),
         counts_mistakes=classifies,
     )
 

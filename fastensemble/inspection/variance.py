@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 
 from fastensemble.data.targets import encode_labels
 from fastensemble.inspection.bags import require_bagged
-from fastensemble.meta.user_data import UserData, part_of
+from fastensemble.inspection.examples import read_examples
+from fastensemble.meta.user_data import part_of
 from fastensemble.parameters import check_argument, integer
 from fastensemble.randomness import key_for, seed_from
 
@@ -40,14 +41,14 @@ def member_variance(
     """Estimate the variance and correlation of a forest's or bagging's members, as means over `X_test`.
 
     One fit cannot show what its members owe to their common training set. So each repeat fits two copies to
-    disjoint halves of the rows, and the figures describe training on half of X. For classes, variances are
-    summed over the probabilities. The figures describe independent bootstraps, also if the estimator's own
+    disjoint halves of the rows, and the figures describe training on half of X. Variances are summed over
+    the classes, labels or outputs. The figures describe independent bootstraps, also if the estimator's own
     are balanced.
     """
     require_bagged(estimator, "member_variance")
     check_argument("n_repeats", n_repeats, integer(1))
     check_argument("The estimator's n_estimators", estimator.n_estimators, integer(2))
-    data, seed = UserData.read(X, y, None, is_classifier(estimator)), seed_from(random_state)
+    data, seed = read_examples(estimator, X, y, None)[0], seed_from(random_state)
     if getattr(estimator, "bootstrap", None) == "balanced":
         estimator = clone(estimator).set_params(bootstrap=True)
     within, between = [], []

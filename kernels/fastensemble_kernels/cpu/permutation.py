@@ -20,12 +20,13 @@ class Trial(Struct):
 
     n_used: int
     bins: NDArray[np.uint8]  # (rows, used features)
-    target: NDArray[np.float64]
+    n_outputs: int
+    target: NDArray[np.float64]  # (rows, outputs)
     weights: NDArray[np.float64]
     column: NDArray[np.int64]  # by used feature
     start: NDArray[np.int64]  # by tree
     nodes: NDArray[np.int64]  # packed
-    answers: NDArray[np.float64]  # by row of the leaves' values: a number, or the likeliest class
+    answers: NDArray[np.float64]  # by row of the leaves' values and output: a number, or the likeliest class
     counts_mistakes: int  # in place of the squared error
 
 
@@ -36,8 +37,12 @@ def _loss(trial: Trial, nodes: NDArray[np.int64], word: int, row: int, column: i
         feature = bin_row_of(word)
         source = donor if trial.column[feature] == column else row
         word = nodes[next_node(0, word, trial.bins[source * trial.n_used + feature])]
-    miss = trial.answers[~(word >> CHILD_SHIFT)] - trial.target[row]
-    return trial.weights[row] * (1.0 * (miss != 0) if trial.counts_mistakes else miss * miss)
+    n_outputs, error = trial.n_outputs, 0.0
+    answers, target = trial.answers + ~(word >> CHILD_SHIFT) * n_outputs, trial.target + row * n_outputs
+    for output in range(n_outputs):
+        miss = answers[output] - target[output]
+        error += 1.0 * (miss != 0) if trial.counts_mistakes else miss * miss
+    return trial.weights[row] * error / n_outputs
 
 
 @kernel
