@@ -1,6 +1,7 @@
 """Clusters of many shapes, whose workers are threads so that they start quickly."""
 
 import pickle
+import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -10,10 +11,12 @@ import pytest
 from distributed import Scheduler, Security
 from distributed.comm import inproc
 from distributed.comm.tcp import TCP, TLS
+from distributed.protocol import Serialized
+from sklearn.base import clone
 
 from fastensemble import GradientBoostingRegressor, RandomForestRegressor
 from fastensemble.backends.dask.mesh import Roster, joined
-from fastensemble.backends.dask.reduction import HALVED_FROM, reduce
+from fastensemble.backends.dask.reduction import HALVED_FROM, Reducer
 from tests.behaviour.estimators import numbers
 from tests.dask.clusters import (
     assert_fits_as_in_memory,
@@ -41,13 +44,14 @@ def values_of(rank, size):
 def reduce_each_size(roster, rank):
     results = []
     with joined(roster, rank) as mesh:
+        reduce = Reducer(mesh)
         for operation, size in [(np.maximum, 5), *((np.add, size) for size in SIZES)]:
             values, sent = values_of(rank, size), np.array([mesh.n_messages, mesh.n_bytes])
-            mesh.run(reduce(mesh, values, operation))
+            reduce(values, operation)
             results.append(values)
         sent = [mesh.n_messages, mesh.n_bytes] - sent
         for _ in range(2):  # nobody leaves while a large message is on its way
-            mesh.run(reduce(mesh, np.zeros(1), np.add))
+            reduce(np.zeros(1), np.add)
     return results, sent
 
 
@@ -78,6 +82,15 @@ def test_many_workers_give_the_model_of_one_machine_even_if_they_outnumber_the_r
     assert_fits_as_in_memory(model, X, y)
     assert_fits_as_in_memory(model, X[:5], y[:5], cuts=[2])
     assert_nothing_left(nine_workers)
+
+
+def test_a_fit_waits_for_a_worker_that_is_busy(nine_workers):
+    X, y = numbers(BOOSTER)
+    leader, *others = sorted(nine_workers.nthreads())
+    table = in_parts(X, [9]).persist(workers=others)
+    busy = nine_workers.submit(time.sleep, 0.5, workers=[leader])
+    assert_same_fit(clone(BOOSTER).fit(table, y), clone(BOOSTER).fit(X, y))
+    busy.result()
 
 
 def test_fits_from_several_threads_share_the_workers(nine_workers):
@@ -111,7 +124,7 @@ def test_a_cluster_that_requires_tls_is_reached_through_it():
     ):
         assert_fits_as_in_memory(BOOSTER, *numbers(BOOSTER))
     messages = [call.args for call in write.call_args_list if isinstance(call.args[1], list)]
-    histogram_links = {type(link) for link, message in messages if isinstance(message[0], bytes)}
+    histogram_links = {type(link) for link, message in messages if isinstance(message[0], Serialized)}
     assert histogram_links == {TLS}
 
 

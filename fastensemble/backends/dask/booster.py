@@ -11,7 +11,7 @@ from fastensemble.backends import cpu
 from fastensemble.backends.boosting_task import BoostingTask
 from fastensemble.backends.dask.bins import ClusterBins
 from fastensemble.backends.dask.crew import Crew, Post
-from fastensemble.backends.dask.reduction import reduce
+from fastensemble.backends.dask.reduction import Reducer
 from fastensemble.losses import ByOutput
 
 
@@ -69,10 +69,7 @@ class ClusterBooster:
 
 
 def start_booster(post: Post, number: int, bins_number: int, task: BoostingTask) -> None:
-    def reduce_across_workers(values: NDArray[Any], operation: np.ufunc) -> None:
-        post.mesh.run(reduce(post.mesh, values, operation))
-
-    post.hold(number, cpu.booster(post[bins_number], task, post.n_threads, reduce_across_workers))
+    post.hold(number, cpu.booster(post[bins_number], task, post.n_threads, Reducer(post.mesh)))
 
 
 def boost(post: Post, number: int, method: str, *arguments: Any) -> Any:

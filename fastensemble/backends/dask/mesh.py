@@ -50,7 +50,7 @@ class Mesh:
         self._is_closed = asyncio.Event()
 
     async def send(self, rank: int, message: Any) -> None:
-        """In a list, because a link within one process unwraps only nested `Serialize` and `ToPickle`."""
+        """In a list, because a link within one process unwraps only a nested `ToPickle`."""
         n_bytes = await self._links[rank].write([message], on_error="raise")
         self.n_messages, self.n_bytes = self.n_messages + 1, self.n_bytes + n_bytes
 
@@ -94,6 +94,7 @@ class Mesh:
             await asyncio.sleep(POLL_SECONDS)
 
     async def _call(self, rank: int) -> None:
+        """Asks until the other task has started: a worker logs a warning about a handler that it lacks."""
         comm = self._links[rank] = await connect(self.roster.addresses[rank], **self.worker.connection_args)
         question = {
             "op": "run",
@@ -105,13 +106,18 @@ class Mesh:
             if (await comm.read()).get("result"):
                 break
             await asyncio.sleep(POLL_SECONDS)
-        await comm.write({"op": self.roster.name, "rank": self.rank})
+        await comm.write({"op": self.roster.name, "rank": self.rank, "reply": False, "close": True})
+        self._add_link(rank, comm)
 
-    async def _answer(self, comm: Comm, rank: int) -> Status:
+    async def _answer(self, comm: Comm, rank: int) -> None:
         """The worker reads nothing more from `comm` until this returns."""
-        self._links[rank] = comm
+        self._add_link(rank, comm)
         await self._is_closed.wait()
-        return Status.dont_reply
+
+    def _add_link(self, rank: int, comm: Comm) -> None:
+        """`Serialized` frames arrive as they are, and no message is weighed for a trip to another thread."""
+        comm.deserialize = comm.allow_offload = False
+        self._links[rank] = comm
 
     async def _watch_task(self) -> None:
         """Dask cannot stop a running task. It only marks it, after Ctrl-C or when the client has gone."""

@@ -48,8 +48,7 @@ class Watch:
 
     async def _outcome(self, roster: Roster, tasks: Sequence[Future]) -> Outcome:
         """When one task ends, they all do. The first to end need not be the one that knows why."""
-        while not any(task.done() for task in tasks):
-            await asyncio.sleep(POLL_SECONDS)
+        await _first_to_end(tasks)
         deadline = time.monotonic() + self.patience
         while time.monotonic() < deadline:
             have_ended = all(task.done() for task in tasks)
@@ -89,6 +88,15 @@ class Watch:
 
     async def _workers(self) -> dict[str, Any]:
         return (await self.client.scheduler.identity(n_workers=-1))["workers"]
+
+
+async def _first_to_end(futures: Sequence[Future]) -> None:
+    endings = [asyncio.ensure_future(future.exception()) for future in futures]
+    try:
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for ending in endings:
+            ending.cancel()
 
 
 async def _finished(futures: Sequence[Future]) -> None:
