@@ -54,11 +54,11 @@ class Trees:
         parts.clear()
 
         def copy(index: int) -> None:
-            part, own = uncopied.pop(index), slice(first_nodes[index], first_nodes[index + 1])
+            part, own = dict(vars(uncopied.pop(index))), slice(first_nodes[index], first_nodes[index + 1])
             for name, field in nodes.items():
-                field[own] = getattr(part, name)
-            values[n_shared:][first_rows[index] : first_rows[index + 1]] = part.values[n_shared:]
-            has_own_row = (part.feature == LEAF) & (part.child >= n_shared)
+                field[own] = part.pop(name)
+            values[n_shared:][first_rows[index] : first_rows[index + 1]] = part.pop("values")[n_shared:]
+            has_own_row = (nodes["feature"][own] == LEAF) & (nodes["child"][own] >= n_shared)
             nodes["child"][own] += has_own_row * np.int32(first_rows[index])
 
         # The newest first, because a heap shrinks only from its end.
