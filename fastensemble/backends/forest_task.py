@@ -13,12 +13,15 @@ from fastensemble.data.features import Features
 
 @dataclass(frozen=True)
 class Loads:
-    """Each row's load (see `fastensemble_kernels.cpu.forest.state`), and the units of loads.
+    """What each row's load is made of (see `fastensemble_kernels.cpu.forest.state`), and the units of loads.
 
-    Several `outputs` are (rows, outputs), less their `output_centres` and in their `output_units`.
+    Several `outputs` lie row by row, less their `output_centres` and in their `output_units`. A spare vector
+    follows them.
     """
 
-    by_row: NDArray[np.float64]
+    row_weights: NDArray[np.float64] | None  # None if they are all 1
+    row_values: NDArray[np.float64] | None  # for one numeric target
+    row_classes: NDArray[np.int32] | None
     weight_unit: float
     value_unit: float
     value_centre: float
@@ -26,6 +29,10 @@ class Loads:
     outputs: NDArray[np.float32] | None = None
     output_centres: NDArray[np.float64] | None = None
     output_units: NDArray[np.float64] | None = None
+
+    @property
+    def weights(self) -> Any:
+        return 1.0 if self.row_weights is None else self.row_weights
 
     def __call__(self, draws: NDArray[np.int32]) -> "Loads":
         """Loads that all the trees share serve as `ForestTask.loads_for`, and reach a device only once."""

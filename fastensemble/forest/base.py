@@ -151,11 +151,11 @@ class Forest(Checkpointed, TreeRules):
         grown = [] if checkpoint is None else saved_trees(checkpoint, grove, len(new_orders))
         growing = grove.growing(new_orders[len(grown) :], grove.data.examples.weights)
         with self._progress(len(new_orders) - len(grown), "tree") as bar, closing(growing):
-            for tree in growing:
-                grown.append(tree)
+            for _ in map(grown.append, growing):  # no name may keep a tree from being freed as it is joined
                 bar.update()
                 if checkpoint is not None and checkpoint.is_due:
                     save_trees(checkpoint, grown)
+        del grove.bins  # joining needs room
         trees = Trees.joined(grown, grove.n_threads)
         return (
             grove.model(trees)

@@ -107,5 +107,5 @@ class Grove:
         if self.rules.ccp_alpha:
             tree = pruned(tree, split_prices(tree) > self.rules.ccp_alpha)
         draws = draws_of(order, len(task.target))
-        weights = draws * task.loads_for(draws).by_row[:, 0]
+        weights = draws * task.loads_for(draws).weights
         return with_leaf_values(tree, self.leaves(tree), weights, task)

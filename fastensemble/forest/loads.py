@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fastensemble.backends.forest_task import Loads
 from fastensemble.data.targets import class_factors
 from fastensemble.data.weights import power_of_two_near, relative_weights
-from fastensemble_kernels.structs import allocate
+from fastensemble_kernels.cpu.forest.state import LANES
 
 TOTAL_BITS = 47  # leaves float64 the room for every row to be drawn 32 times
 PIECE_ROWS = 4096
@@ -21,21 +21,20 @@ LEAST_SCALE = 2.0**-12  # of an output's mean distance; one wild output must lea
 def loads_of(
     target: NDArray[Any], weights: NDArray[np.float64] | None, n_classes: int, criterion: str
 ) -> Loads:
-    by_row = np.ones((len(target), 2))
     weight_unit = value_unit = 1.0
-    centre, outputs = 0.0, dict[str, Any]()
+    centre, values, outputs = 0.0, None, dict[str, Any]()
     if weights is not None:
         weight_unit = power_of_two_near(weights.sum()) / 2.0**TOTAL_BITS
-        by_row[:, 0] = np.maximum(np.rint(weights / weight_unit), 1)
-    if n_classes:
-        by_row[:, 1] = target if n_classes > 2 else target * by_row[:, 0]
-    elif target.ndim == 2:
-        value_unit, outputs = _output_table(target, by_row[:, 0], criterion)
-    else:
+        weights = np.maximum(np.rint(weights / weight_unit), 1)
+    factors = np.broadcast_to(1.0, len(target)) if weights is None else weights
+    if target.ndim == 2:
+        value_unit, outputs = _output_table(target, factors, criterion)
+    elif not n_classes:
         centre = 0.0 if criterion == "poisson" else float(np.median(target))
-        weighted = (target - centre) * by_row[:, 0]
-        value_unit = _unit_for(np.abs(weighted).sum())
-        by_row[:, 1] = np.rint(weighted / value_unit)
+        values = target - centre
+        values *= factors
+        value_unit = _unit_for(np.abs(values).sum())
+        np.rint(np.divide(values, value_unit, out=values), out=values)
     # What turns a kernel's gain into the fall in weighted impurity, as scikit-learn measures it.
     per_gain = {
         "squared_error": value_unit**2,
@@ -44,7 +43,8 @@ def loads_of(
         "gini": 1.0 if n_classes > 2 else 2.0,
         "entropy": 1 / np.log(2),
     }[criterion] / (target.size // len(target))
-    return Loads(by_row, weight_unit, value_unit, centre, weight_unit * per_gain, **outputs)
+    classes = np.ascontiguousarray(target, np.int32) if n_classes else None
+    return Loads(weights, values, classes, weight_unit, value_unit, centre, weight_unit * per_gain, **outputs)
 
 
 def balanced_loads(
@@ -68,7 +68,8 @@ def _output_table(
     target: NDArray[np.float64], weights: NDArray[np.float64], criterion: str
 ) -> tuple[float, dict[str, Any]]:
     """Numbers are brought to one scale, so that every output has a say. Returns its unit, too."""
-    table, n_outputs = allocate(target.shape, np.float32), target.shape[1]
+    padded, n_outputs = np.zeros(target.size + LANES, np.float32), target.shape[1]
+    table = padded[: target.size].reshape(target.shape)
     if criterion in CLASS_CRITERIA:
         table[:], unit, centres, units = target, 1.0, np.zeros(n_outputs), np.ones(n_outputs)
     else:
@@ -78,7 +79,7 @@ def _output_table(
         units = np.maximum(scales * unit, TINY)
         for first in range(0, len(target), PIECE_ROWS):
             table[first : first + PIECE_ROWS] = (target[first : first + PIECE_ROWS] - centres) / units
-    return unit, {"outputs": table, "output_centres": centres, "output_units": units}
+    return unit, {"outputs": padded, "output_centres": centres, "output_units": units}
 
 
 def _measure(

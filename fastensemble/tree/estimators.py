@@ -90,7 +90,7 @@ class DecisionTree(TreeRules):
             scales = loads.output_units / loads.value_unit
             target, values = target / scales, values / scales
         impurities = _IMPURITY[grove.criterion](target, values).mean(axis=1)
-        unpruned = np.average(impurities, weights=loads.by_row[:, 0])
+        unpruned = np.average(impurities, weights=loads.row_weights)
         alphas, step = np.unique(split_prices(tree), return_inverse=True)
         n_pruned = np.cumsum(np.bincount(step, tree.feature != LEAF)).astype(np.int64)
         return Bunch(

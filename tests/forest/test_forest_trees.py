@@ -10,6 +10,7 @@ from sklearn.base import clone, is_classifier
 
 from fastensemble import RandomForestClassifier, RandomForestRegressor
 from fastensemble.backends.cpu import forest as backend
+from fastensemble.backends.cpu import harvest
 from tests.kernels.guards import guarded_buffers
 from tests.oracle.bins import assert_same_trees, bin_table, split_up
 from tests.oracle.tables import coarse_table, target_for
@@ -41,7 +42,7 @@ def fit_and_watch_bags(forest, *data):
     """How often each tree drew each row."""
     bags, draws_of = [], backend.draws_of
     with guarded_buffers(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(backend, "draws_of", lambda *args: bags.append(draws_of(*args)) or bags[-1])
+        patch.setattr(backend, "draws_of", lambda *args: bags.append(draws_of(*args).copy()) or args[-1])
         forest.set_params(n_jobs=1).fit(*data)
     return np.array(bags[: forest.n_estimators])
 
@@ -233,3 +234,15 @@ def test_partitioning_in_pieces_does_not_change_the_trees(
     monkeypatch.setattr(backend, "SPARE_ROWS", spare_rows)
     with guarded_buffers():
         assert_same_trees(forest.fit(sparse.csr_array(X), y).model_.trees, whole)
+
+
+@pytest.mark.parametrize(("criterion", "n_classes"), [("squared_error", 0), ("gini", 2), ("gini", 9)])
+@pytest.mark.parametrize("n_bytes", [1, 500])
+def test_trees_that_take_their_buffers_along_are_not_overwritten(criterion, n_classes, n_bytes, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = coarse_table(rng, 300, 3, 40)
+    y, forest = target_of(criterion, n_classes, rng, X), forest_for(criterion, n_classes, n_estimators=5)
+    copied = forest.fit(X, y).model_.trees
+    monkeypatch.setattr(harvest, "MOST_KEPT_BYTES", n_bytes)
+    monkeypatch.setattr(harvest, "MAPPED_BYTES", n_bytes)
+    assert_same_trees(forest.fit(X, y).model_.trees, copied)

@@ -3,9 +3,12 @@
 import threading
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
+from fastensemble.backends.arithmetic import most_leaves
+from fastensemble.backends.cpu.harvest import TreeBuffers
 from fastensemble.backends.draws import draws_of
 from fastensemble.backends.forest_task import ForestTask, TreeOrder
 from fastensemble.backends.limits import NO_LIMIT
@@ -17,7 +20,7 @@ from fastensemble_kernels.cpu.forest.medians import write_medians
 from fastensemble_kernels.cpu.forest.outputs import write_means
 from fastensemble_kernels.cpu.forest.sums import TINY, TINY_ROOM
 from fastensemble_kernels.cpu.heap import Heap
-from fastensemble_kernels.layout import MAX_BINS, NODE_FIELDS, Bins, NodeArrays
+from fastensemble_kernels.layout import MAX_BINS, Bins
 from fastensemble_kernels.structs import Records, allocate
 
 SPARE_ROWS = 2**15
@@ -29,35 +32,41 @@ def grow_forest(
     """The trees, in order. Closing the iterator stops the threads."""
     rules, own = _rules(task, bins.n_columns), threading.local()
     grow_tree.address  # noqa: B018  (compiled here, where Ctrl-C can interrupt it)
-    every_column = np.arange(bins.n_columns, dtype=np.int32)
-    pure_classes = np.eye(task.n_classes, task.width)
 
     def grow(order: TreeOrder) -> Trees:
-        if not hasattr(own, "grower"):
-            own.grower = _grower(bins, rules, task)
-        grower, draws = own.grower, draws_of(order, bins.n_rows)
-        loads = task.loads_for(draws)
-        grower.weight_unit, grower.gain_unit = loads.weight_unit, loads.gain_unit
-        grower.value_unit, grower.value_centre = loads.value_unit, loads.value_centre
-        grower.outputs, grower.output_centres = loads.outputs, loads.output_centres
-        grower.output_units = loads.output_units
-        grower.columns = every_column if order.columns is None else order.columns
-        grower.n_columns = len(grower.columns)
-        grow_tree(grower, order.key, draws, loads.by_row)
-        n_nodes = grower.n_nodes
-        return Trees(
-            start=np.array([0, n_nodes]),
-            output=np.zeros(1, np.int32),
-            values=np.concatenate([pure_classes, grower.values[: grower.n_values]]),
-            n_shared=task.n_classes,
-            **{name: getattr(grower.nodes, name)[:n_nodes].copy() for name in NODE_FIELDS},
-        )
+        if not hasattr(own, "bed"):
+            own.bed = _Bed(bins, rules, task)
+        return own.bed.grow(order)
 
     with ThreadPoolExecutor(n_threads, "fastensemble") as pool:
         try:
             yield from pool.map(grow, orders)
         finally:
             rules.stop[0] = 1
+
+
+class _Bed:
+    """Where one thread grows its trees."""
+
+    def __init__(self, bins: Bins, rules: state.Rules, task: ForestTask) -> None:
+        n_leaves = min(most_leaves(task.limits, bins.n_rows), task.limits.max_leaves)
+        self.grower, self.loads_for = _grower(bins, rules, task, n_leaves), task.loads_for
+        self.buffers = TreeBuffers(n_leaves, task.n_classes, task.width)
+        self.every_column = np.arange(bins.n_columns, dtype=np.int32)
+        # The kernel has read a row's draws before its list of drawn rows reaches them.
+        self.draws = self.grower.rows[self.grower.spare_rows :][: bins.n_rows]
+        self.given: tuple[Any, Any] = None, None  # the loads and the columns that the grower has
+
+    def grow(self, order: TreeOrder) -> Trees:
+        grower, columns = self.grower, self.every_column if order.columns is None else order.columns
+        loads = self.loads_for(draws_of(order, len(self.draws), self.draws))
+        if loads is not self.given[0] or columns is not self.given[1]:
+            for name, value in vars(loads).items():
+                setattr(grower, name, value)
+            grower.columns, grower.n_columns, self.given = columns, len(columns), (loads, columns)
+        self.buffers.lend(grower)
+        grow_tree(grower, order.key, self.draws)
+        return self.buffers.harvest(grower)
 
 
 def _rules(task: ForestTask, n_columns: int) -> state.Rules:
@@ -89,15 +98,11 @@ def _rules(task: ForestTask, n_columns: int) -> state.Rules:
     )
 
 
-def _grower(bins: Bins, rules: state.Rules, task: ForestTask) -> state.Grower:
-    """Buffers are sized for the worst tree; the system backs only the pages that a tree touches."""
+def _grower(bins: Bins, rules: state.Rules, task: ForestTask, n_leaves: int) -> state.Grower:
     n_rows, capacity, takes_median = bins.n_rows, bins.stride, task.criterion == "absolute_error"
     has_lanes = task.n_classes > 2 or task.n_outputs > 1
     lanes = task.width + -task.width % state.LANES if has_lanes else state.LOAD
     spare_rows = capacity if takes_median else min(capacity, SPARE_ROWS)  # pieces would shuffle the rows
-    n_leaves = min(
-        max(n_rows // rules.min_leaf_rows, 1), 2 ** min(rules.max_depth, 31), rules.max_leaves or NO_LIMIT
-    )
     return state.Grower(
         bins=bins,
         rules=rules,
@@ -122,10 +127,6 @@ def _grower(bins: Bins, rules: state.Rules, task: ForestTask) -> state.Grower:
         totals=allocate(lanes, np.float64),
         classes=_class_buffers(lanes) if task.n_classes > 2 else None,
         medians=_median_buffers(n_rows, task.n_outputs) if takes_median else None,
-        nodes=NodeArrays(
-            **{name: allocate(2 * n_leaves, dtype, zeroed=False) for name, dtype in NODE_FIELDS.items()}
-        ),
-        values=allocate((n_leaves, task.width), np.float64, zeroed=False),
     )
 
 

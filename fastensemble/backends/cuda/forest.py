@@ -125,7 +125,13 @@ class Grove:
 
     def _put_loads(self, loads: Loads) -> dict[str, Any]:
         tables = {name: getattr(loads, name) for name in ("outputs", "output_centres", "output_units")}
-        return {name: self._put(table) for name, table in (tables | {"loads": loads.by_row}).items()}
+        by_row = np.zeros((self.bins.n_rows, 2))
+        by_row[:, 0] = loads.weights
+        if loads.row_classes is not None:
+            by_row[:, 1] = loads.row_classes * (1.0 if self.task.n_classes > 2 else loads.weights)
+        elif loads.row_values is not None:
+            by_row[:, 1] = loads.row_values
+        return {name: self._put(table) for name, table in (tables | {"loads": by_row}).items()}
 
     def _plant(self) -> None:
         """Draws each tree's rows, and gives them to its root."""

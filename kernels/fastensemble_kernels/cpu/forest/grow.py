@@ -28,11 +28,9 @@ from fastensemble_kernels.vectors import (
     bits,
     every,
     full,
-    lane,
     load,
     minimum,
     smallest,
-    store,
     total,
     where,
 )
@@ -40,23 +38,28 @@ from fastensemble_kernels.vectors import (
 
 @kernel
 def draw_bootstrap(key: int, n_draws: int, n_rows: int, draws: NDArray[np.int32]) -> None:
-    """Adds to `draws` how often each row is drawn."""
+    """Fills `draws` with how often each row is drawn."""
+    for row in range(n_rows):
+        draws[row] = 0
     for draw in range(n_draws):
         draws[below(mix(key, draw), n_rows)] += 1
 
 
 @inline
-def _take_drawn_rows(grower: Grower, draws: NDArray[np.int32], loads: NDArray[np.float64]) -> int:
-    rows, taken, row_order, count = grower.rows, grower.loads, grower.rules.row_order, 0
-    whole_numbers, has_many_classes = as_integers(taken), grower.rules.class_lanes > 0
+def _take_drawn_rows(grower: Grower, draws: NDArray[np.int32]) -> int:
+    rows, loads, row_order, count = grower.rows, grower.loads, grower.rules.row_order, 0
+    weights, values, classes = grower.row_weights, grower.row_values, grower.row_classes
+    has_many_classes = grower.rules.class_lanes > 0
     for at in range(grower.bins.n_rows):
-        row = at if is_null(row_order) else row_order[at]
-        n_draws, own = draws[row], load(loads + LOAD * row, LOAD)
+        row, own = at if is_null(row_order) else row_order[at], loads + LOAD * count
+        n_draws = draws[row]
+        weight = n_draws * (1.0 if is_null(weights) else weights[row])
         if has_many_classes:
-            whole_numbers[LOAD * count + WEIGHT] = n_draws * int(lane(own, WEIGHT))
-            whole_numbers[LOAD * count + VALUE] = int(lane(own, VALUE))
+            as_integers(own)[WEIGHT], as_integers(own)[VALUE] = int(weight), classes[row]
+        elif not is_null(classes):
+            own[WEIGHT], own[VALUE] = weight, weight * classes[row]
         else:
-            store(taken + LOAD * count, own * n_draws)
+            own[WEIGHT], own[VALUE] = weight, 0.0 if is_null(values) else n_draws * values[row]
         rows[count], count = row, count + (n_draws > 0)
     return count
 
@@ -153,13 +156,13 @@ def _write_split(grower: Grower, node: Node) -> bool:
 
 
 @kernel
-def grow_tree(grower: Grower, key: int, draws: NDArray[np.int32], loads: NDArray[np.float64]) -> None:
-    """`draws` and `loads` are by row. Returns early, with half a tree, once `rules.stop` is set."""
+def grow_tree(grower: Grower, key: int, draws: NDArray[np.int32]) -> None:
+    """`draws` are by row. Returns early, with half a tree, once `rules.stop` is set."""
     pending = grower.pending
     queue = grower.queue
     max_leaves = grower.rules.max_leaves
     grower.n_nodes, grower.n_values, queue.size, pending[0].spare = 1, 0, 0, grower.spare_start
-    n_open = int(_open_node(grower, pending[0], 0, key, 0, 0, _take_drawn_rows(grower, draws, loads)))
+    n_open = int(_open_node(grower, pending[0], 0, key, 0, 0, _take_drawn_rows(grower, draws)))
     if max_leaves and n_open:
         push(queue, pending, 0)
     while n_open and atomic_load(grower.rules.stop) == 0:

@@ -97,6 +97,9 @@ class Grower(Struct):
 
     bins: Bins
     rules: Rules
+    row_weights: NDArray[np.float64]  # by row, as in a load; null if they are all 1
+    row_values: NDArray[np.float64]  # by row, as in a load; for one numeric target
+    row_classes: NDArray[np.int32]
     weight_unit: float  # from a load's weight to the user's
     value_unit: float  # from a load's value, over its weight, to the target
     value_centre: float

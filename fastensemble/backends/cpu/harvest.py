@@ -1,0 +1,60 @@
+"""The buffers that one thread's deep trees grow in, and taking a finished tree out of them."""
+
+import math
+import mmap
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from fastensemble.model.trees import Trees
+from fastensemble_kernels.cpu.forest.state import Grower
+from fastensemble_kernels.layout import NODE_FIELDS, NodeArrays
+
+MAPPED_BYTES = 2**17
+MOST_KEPT_BYTES = 2**21  # of one buffer's pages, between two trees
+
+
+class TreeBuffers:
+    """Sized for the worst tree. The system backs only the pages that a tree touches."""
+
+    def __init__(self, most_leaves: int, n_classes: int, width: int) -> None:
+        self.layout: dict[str, Any] = {
+            name: ((2 * most_leaves,), dtype) for name, dtype in NODE_FIELDS.items()
+        }
+        self.layout["values"] = (n_classes + most_leaves, width), np.float64
+        self.n_classes, self.buffers = n_classes, dict[str, NDArray[Any]]()
+
+    def lend(self, grower: Grower) -> None:
+        if taken := self.layout.keys() - self.buffers.keys():
+            self.buffers |= {name: _mapped(*self.layout[name]) for name in taken}
+            pure_classes, grower.values = np.split(self.buffers["values"], [self.n_classes])
+            pure_classes[:] = np.eye(*pure_classes.shape)
+            grower.nodes = NodeArrays(**{name: self.buffers[name] for name in NODE_FIELDS})
+
+    def harvest(self, grower: Grower) -> Trees:
+        """A large tree is never held twice: it keeps the buffers that it mostly fills, and frees the rest."""
+        n_nodes, arrays = grower.n_nodes, {}
+        for name in self.layout:
+            buffer = self.buffers[name]
+            used = buffer[: self.n_classes + grower.n_values if name == "values" else n_nodes]
+            is_large = used.nbytes > MOST_KEPT_BYTES
+            arrays[name] = used if is_large and 2 * len(used) > len(buffer) else _copy_of(used)
+            if is_large:
+                del self.buffers[name]
+                setattr(grower if name == "values" else grower.nodes, name, None)
+        return Trees(np.array([0, n_nodes]), np.zeros(1, np.int32), n_shared=self.n_classes, **arrays)
+
+
+def _copy_of(array: NDArray[Any]) -> NDArray[Any]:
+    if array.nbytes < MAPPED_BYTES:
+        return array.copy()
+    copy = _mapped(array.shape, array.dtype)
+    copy[:] = array
+    return copy
+
+
+def _mapped(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Memory that goes back to the system once it is freed. The heap would keep it while trees are joined."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, mmap.mmap(-1, n_bytes, access=mmap.ACCESS_COPY))
