@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 
 from fastensemble.backends.arithmetic import Scales
 from fastensemble.backends.boosting_task import BoostingTask
-from fastensemble.randomness import key_for, uniforms
+from fastensemble.randomness import key_for
 from fastensemble_kernels.cpu.boosting.values import Leaves, keep_order, set_newton_values
+from fastensemble_kernels.cpu.hashing import draw_uniforms
 from fastensemble_kernels.layout import GrownNode
+from fastensemble_kernels.structs import allocate
 
 SUM_BITS = 62
 SMALLEST_PEAK = 2.0**-60  # so that a scale fits float32
@@ -34,6 +36,7 @@ class LeafValues:
         width = loss.n_outputs if loss.has_vector_leaves else 1
         self.sums = np.zeros((width + min(loss.n_hessians, width), capacity))
         self.values = np.zeros((width, capacity), np.float32)
+        self.draws = allocate(width, np.float32)
         self.dtype = np.dtype([*GrownNode.dtype.descr[:-1], ("value", np.float64, (width,))])
         self.leaves = Leaves(
             n_outputs=width,
@@ -58,9 +61,10 @@ class LeafValues:
 
         A monotonic constraint means something for the sketch only if no factor is negative.
         """
-        draws = uniforms(key_for(key, "sketch"), self.loss.n_outputs).astype(np.float64) + 2.0**-25
+        draw_uniforms(key_for(key, "sketch"), 0, len(self.draws), self.draws)
+        draws = self.draws.astype(np.float64) + 2.0**-25
         factors = 2 * draws - 1 if self.direction is None else draws * draws
-        factors /= math.sqrt(math.fsum(factors * factors))
+        factors /= math.sqrt(math.fsum((factors * factors).tolist()))
         return np.concatenate(
             [factors, factors * factors if self.loss.n_hessians > 1 else [1]], dtype=np.float32
         )
@@ -78,7 +82,7 @@ class LeafValues:
     def set_from_sums(self, sums: NDArray[np.int64], scales: NDArray[np.float32]) -> None:
         """`sums` is (runs, places), and only those of leaves are read."""
         np.divide(sums, scales[:, None], out=self.sums[:, : sums.shape[1]])
-        set_newton_values(self.leaves)
+        set_newton_values.unchecked(self.leaves.address)
 
     def finished(self, tree: NDArray[Any]) -> NDArray[Any]:
         """A copy of the tree with `values`, which are first made to obey the monotonic constraints."""

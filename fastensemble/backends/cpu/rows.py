@@ -57,9 +57,9 @@ class RowArrays:
         evaluate = gradient_task(self.loss.kernel).address
         if self.loss.has_vector_leaves:
             self.each.evaluate = evaluate
-            lead_job(team, evaluate_outputs.address, self.each.address, self.n_blocks)
+            lead_job.unchecked(team.address, evaluate_outputs.address, self.each.address, self.n_blocks)
         else:
-            lead_job(team, evaluate, self.parts.address, self.n_blocks)
+            lead_job.unchecked(team.address, evaluate, self.parts.address, self.n_blocks)
         return [sum(losses) for losses in self.block_loss.reshape(-1, 2).T.tolist()]
 
     @property

@@ -9,7 +9,7 @@ from fastensemble.backends.boosting_task import BoostingTask, Reduce
 from fastensemble.backends.cpu.rows import RowArrays
 from fastensemble.backends.leaf_values import LeafValues
 from fastensemble_kernels.cpu.boosting.exchange import copy_batch
-from fastensemble_kernels.cpu.boosting.grow import NEW_TREE, SCAN_HISTOGRAMS, advance_tree
+from fastensemble_kernels.cpu.boosting.grow import SCAN_HISTOGRAMS, advance_tree
 from fastensemble_kernels.cpu.boosting.leaves import DIGITS, N_DIGITS, PASSES, sum_deferred_covers
 from fastensemble_kernels.cpu.boosting.outputs import VectorTree, add_leaf_vectors, sketch_block, sum_leaves
 from fastensemble_kernels.cpu.boosting.state import MAX_BLOCK_ROWS, SUMS, Grower
@@ -29,6 +29,8 @@ def share_peaks(block_peak: NDArray[np.float32], reduce: Reduce | None) -> NDArr
 
 
 class StepwiseTrees:
+    """A small tree takes a fraction of a millisecond, so kernels are called without checks."""
+
     def __init__(self, grower: Grower, task: BoostingTask, reduce: Reduce | None) -> None:
         self.grower, self.task, self.reduce, capacity = grower, task, reduce, len(grower.tree.memory)
         self.leaves = LeafValues(task, grower.bins.column, capacity)
@@ -51,13 +53,12 @@ class StepwiseTrees:
         return tree.copy()
 
     def _run(self, task: int, n_tasks: int) -> None:
-        lead_job(self.grower.team, task, self.grower.address, n_tasks)
+        lead_job.unchecked(self.grower.team.address, task, self.grower.address, n_tasks)
 
     def _grow_splits(self) -> NDArray[Any]:
         """Returns the grower's own tree. No thread is at work during an exchange, so one may raise."""
         grower = self.grower
-        grower.stage = NEW_TREE
-        while not advance_tree(grower):
+        while not advance_tree.unchecked(grower.address):
             if self.reduce is not None and grower.stage == SCAN_HISTOGRAMS and grower.n_builds:
                 self.reduce(self.words[: copy_batch(grower, self.words, False)], np.add)
                 copy_batch(grower, self.words, True)
@@ -77,7 +78,7 @@ class StepwiseTrees:
                     grower.leaf_sums[: len(tree)][used] = sums.reshape(len(tree) // 2 + 1, -1)
                 grower.leaf_pass = index
                 self._run(grower.rules.measure_leaf, len(tree))
-        sum_deferred_covers(grower)
+        sum_deferred_covers.unchecked(grower.address)
 
 
 class VectorTrees(StepwiseTrees):
@@ -101,7 +102,6 @@ class VectorTrees(StepwiseTrees):
         )
 
     def grow(self) -> NDArray[Any]:
-        self.grower.rows = self.sketch
         self.job.blend[:] = self.leaves.blend(self.grower.round_key)
         self._over_blocks(sketch_block)
         share_peaks(self.sketch.block_peak, self.reduce)
@@ -115,13 +115,14 @@ class VectorTrees(StepwiseTrees):
         return tree
 
     def _over_blocks(self, task: Kernel) -> None:
-        lead_job(self.grower.team, task.address, self.job.address, self.rows.n_blocks)
+        lead_job.unchecked(self.grower.team.address, task.address, self.job.address, self.rows.n_blocks)
 
     def _search_leaves(self, tree: NDArray[Any]) -> None:
         for values, rows in zip(self.leaves.values, self.rows.parts.members, strict=True):
             self.grower.rows = rows
             self._measure_leaves(tree)
             values[: len(tree)] = tree["value"]
+        self.grower.rows = self.sketch
         self.leaves.take(tree)
 
     def _sum_leaves(self, tree: NDArray[Any]) -> None:
