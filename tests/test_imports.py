@@ -1,4 +1,7 @@
 import ast
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -37,3 +40,38 @@ def test_no_kernel_is_defined_outside_the_kernel_package():
     }
     assert "property" in decorators
     assert decorators.isdisjoint({"kernel", "inner", "inline"})
+
+
+# From the bottom up. A module imports from its own layer and from those below; where a method hands over to a
+# higher layer, as `save` does, it imports inside the method.
+LAYERS = [
+    {"compilation", "drawing", "parameters", "randomness", "threads"},
+    {"data"},
+    {"constraints", "fingerprints", "losses", "model"},
+    {"backends"},
+    {"checkpoints", "classifier", "explainable"},
+    {"base"},
+    {"boosting", "forest", "meta", "tree", "uncertainty"},
+    {"inspection", "storage"},
+    {"explain"},
+    {"export"},
+    {"__init__"},
+]
+
+
+def test_the_package_is_layered():
+    height = {name: index for index, layer in enumerate(LAYERS) for name in layer}
+    upward = []
+    for path in (ROOT / "fastensemble").rglob("*.py"):
+        own = path.relative_to(ROOT).with_suffix("").parts[1]
+        for node in ast.parse(path.read_text(encoding="utf-8")).body:
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("fastensemble."):
+                upward += [(path.name, node.module)] * (height[node.module.split(".")[1]] > height[own])
+    assert upward == []
+
+
+def test_importing_the_package_imports_no_optional_library():
+    optional = ["cupy", "dask", "distributed", "matplotlib", "onnx", "polars", "tqdm"]
+    script = f"import sys, fastensemble; print(*(name for name in {optional} if name in sys.modules))"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "kernels")])}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).split() == []
