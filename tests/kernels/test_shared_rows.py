@@ -119,6 +119,12 @@ def test_a_table_without_a_useful_column_still_sums_its_root():
     assert len(trees[0]) == 1
 
 
+@pytest.mark.parametrize("max_leaves", [2, 3, 300, 10**6])
+def test_shares_grow_trees_of_any_size(max_leaves):
+    trees, _ = on_shares(*case("squared_error", is_plain=True, max_leaves=max_leaves, l2=0.0), [700])
+    assert len(trees[0]) >= 2 * min(max_leaves, 1400) - 1
+
+
 def test_a_tree_takes_far_fewer_exchanges_than_it_has_splits():
     trees, sizes = on_shares(*case("logistic", 5000, is_plain=True, max_leaves=63), [2500])
     assert [len(tree) for tree in trees] == [125] * 3

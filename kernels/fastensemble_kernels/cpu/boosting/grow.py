@@ -168,13 +168,14 @@ def _expand(grower: Grower, number: int) -> None:
 
 
 @inline
-def _guesses_ahead(grower: Grower, gain: float) -> int:
-    """The expanded nodes that are not in the tree yet. Those that gain less may never be."""
-    count = grower.n_nodes // 2 - grower.n_splits
-    if grower.rules.ranks_guesses and count < grower.rules.max_leaves:
+def _may_guess(grower: Grower, budget: int) -> bool:
+    """Each expanded node that is not in the tree yet takes some of the splits that are left."""
+    rules, nodes, count = grower.rules, grower.nodes, grower.n_nodes // 2 - grower.n_splits
+    if rules.ranks_guesses and count * rules.guess_cost >= budget and count < rules.max_leaves:
+        gain = nodes[grower.waiting.items[0]].gain
         for left in range(1, grower.n_nodes, 2):
-            count -= grower.nodes[left].place == NONE and grower.nodes[grower.nodes[left].parent].gain < gain
-    return count
+            count -= nodes[left].place == NONE and nodes[nodes[left].parent].gain < gain
+    return count * rules.guess_cost < budget
 
 
 @inline
@@ -182,10 +183,7 @@ def _expand_batch(grower: Grower) -> None:
     grower.batch_size = grower.n_builds = 0
     _expand(grower, grower.frontier.items[0])
     rows, budget = grower.nodes[grower.batch[0]].count, grower.rules.max_leaves - 1 - grower.n_splits
-    while grower.waiting.size and grower.batch_size < grower.width:
-        gain = grower.nodes[grower.waiting.items[0]].gain
-        if _guesses_ahead(grower, gain) * grower.rules.guess_cost >= budget:
-            break
+    while grower.waiting.size and grower.batch_size < grower.width and _may_guess(grower, budget):
         guess = pop(grower.waiting, grower.nodes)
         if grower.nodes[guess].left == 0:
             _expand(grower, guess)
