@@ -16,6 +16,7 @@ from fastensemble.meta.bagging import Bagging
 from fastensemble.meta.copies import Copies
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.threads import thread_count
+from fastensemble.uncertainty.conformal import ConformalRegressor
 from fastensemble_kernels.cpu.links import IDENTITY, LOGISTIC, SOFTMAX, SORTED, TWO_COLUMN_LINKS
 
 
@@ -88,6 +89,8 @@ def trees_of(estimator: Any, purpose: str) -> TreeEnsemble:
     name = type(estimator).__name__
     if isinstance(estimator, TreeEstimator):
         return estimator._model()
+    if isinstance(estimator, ConformalRegressor):
+        raise TypeError(f"{purpose} needs the trees of a {name}. Pass its estimator_.")
     if not isinstance(estimator, Copies):
         raise TypeError(
             f"{purpose} needs fastensemble's boosting, forests, trees, bagging or AdaBoost, but got a {name}."

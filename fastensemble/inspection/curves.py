@@ -123,7 +123,7 @@ def error_curve(
         )
     n_rows, classes = row_count(indexable_table(X)), getattr(estimator, "classes_", None)
     if outputs := several_outputs(estimator):
-        target = outputs.read(y, n_rows)
+        target: NDArray[Any] = outputs.read(y, n_rows)
     else:
         target = read_numbers(y, n_rows) if classes is None else encode_labels(y, classes, n_rows)
     weights, stages = read_weights(sample_weight, n_rows), _stages(estimator, X, scorer, options)

@@ -16,6 +16,7 @@ from fastensemble.meta.copies import Copies
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.randomness import seed_from
 from fastensemble.tree.outline import column_names
+from fastensemble.uncertainty.conformal import ConformalRegressor
 from fastensemble_kernels.layout import LEAF
 
 
@@ -42,6 +43,8 @@ def importances(
             f"importances needs one of fastensemble's estimators, but got a {type(estimator).__name__}."
         )
     check_is_fitted(estimator)
+    if isinstance(estimator, ConformalRegressor):
+        estimator = estimator.estimator_
     schema = estimator._model().schema if isinstance(estimator, TreeEstimator) else estimator._schema
     if schema is None:
         raise ValueError("importances needs a model that was fitted on a table of rows and columns.")

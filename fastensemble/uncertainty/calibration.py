@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.boosting.holdout import Order, latest_rows
+from fastensemble.boosting.offsets import read_offset
 from fastensemble.data.schema import Schema, read_training_table
 from fastensemble.data.training import TrainingSet
 from fastensemble.meta.user_data import UserData, part_of
 from fastensemble.parameters import count_of_rows, is_integer
 from fastensemble.randomness import first_rows_drawn, key_for
+from fastensemble_kernels.cpu.links import IDENTITY
 
 Floats = NDArray[np.float64]
 SLACK = 1 - 1e-12  # nine rows of ten must count as 0.9, however that is rounded
@@ -21,17 +23,31 @@ TAIL_STEPS, TAIL_PASSES = 16, 3
 
 
 @dataclass(frozen=True)
+class GivenRows(UserData):
+    offset: Floats | None = None
+
+    def with_offset(self, offset: Any) -> Self:
+        if offset is None:
+            return self
+        return replace(self, offset=read_offset(offset, len(self.given), 1, IDENTITY)[:, 0])
+
+    def offset_of(self, rows: NDArray[np.intp]) -> Floats | None:
+        return None if self.offset is None else self.offset[rows]
+
+
+@dataclass(frozen=True)
 class Calibration:
     """Rows of positive weight, of which intervals must cover the weight `needed`."""
 
     X: Any
+    offset: Floats | None
     target: Floats
     weights: Floats
     needed: float
     n_effective: float
 
     @classmethod
-    def of(cls, data: UserData, rows: NDArray[np.intp], groups: Any, coverage: float, advice: str) -> Self:
+    def of(cls, data: GivenRows, rows: NDArray[np.intp], groups: Any, coverage: float, advice: str) -> Self:
         """A new row, or its whole group, counts as one more that is missed. Its weight is taken to be that of
         a row or group drawn in proportion to weight, which makes it exact if all weigh the same.
         """
@@ -48,7 +64,8 @@ class Calibration:
                 f"coverage={coverage!r} needs at least {fewest} calibration {noun}s, but there are "
                 f"{count}{uneven if count >= fewest else ''}. {advice}, or lower coverage."
             )
-        return cls(part_of(data.X, rows), given.target, weights, share * weights.sum(), n_effective)
+        X, offset = part_of(data.X, rows), data.offset_of(rows)
+        return cls(X, offset, given.target, weights, share * weights.sum(), n_effective)
 
     def margin(self, low: Floats, high: Floats) -> float:
         """The least that the rows' intervals must grow at each end."""
@@ -59,13 +76,13 @@ class Calibration:
         order = misses.argsort()
         return max(float(misses[order[np.cumsum(self.weights[order]).searchsorted(self.needed)]]), 0.0)
 
-    def largest_tail(self, quantiles: Callable[[Any, Floats], Floats]) -> float:
+    def largest_tail(self, quantiles: Callable[[Floats], Floats]) -> float:
         """The largest level t whose quantiles t and 1 - t cover enough, or else 0. Each pass is finer."""
         tail, step, y = 0.0, 0.5, self.target[:, None]
         for _ in range(TAIL_PASSES):
             step /= TAIL_STEPS
             tails = tail + step * np.arange(1, TAIL_STEPS)
-            lows, highs = np.hsplit(quantiles(self.X, np.concatenate([tails, 1 - tails])), 2)
+            lows, highs = np.hsplit(quantiles(np.concatenate([tails, 1 - tails])), 2)
             covered = np.where((lows <= y) & (y <= highs), self.weights[:, None], 0).sum(axis=0)
             tail = float(tails[covered >= self.needed].max(initial=tail))
         return tail

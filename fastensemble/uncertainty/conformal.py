@@ -3,12 +3,13 @@
 import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import r2_score
 
 from fastensemble.backends.dask import is_collection, partitionwise
 from fastensemble.base import Fitted
@@ -16,11 +17,12 @@ from fastensemble.boosting.estimators import GradientBoostingRegressor
 from fastensemble.boosting.holdout import Order
 from fastensemble.data.batches import Batches
 from fastensemble.data.binned import BinnedTable
+from fastensemble.data.outputs import has_several_columns
 from fastensemble.forest.estimators import ForestRegressor
 from fastensemble.forest.out_of_bag import digest_of
 from fastensemble.meta.base import MetaEstimator
 from fastensemble.meta.learners import seeded
-from fastensemble.meta.user_data import UserData, part_of
+from fastensemble.meta.user_data import part_of
 from fastensemble.parameters import (
     NONE,
     Accepted,
@@ -32,7 +34,7 @@ from fastensemble.parameters import (
     resolved,
 )
 from fastensemble.randomness import seed_from
-from fastensemble.uncertainty.calibration import Calibration, calibration_mask, read_order
+from fastensemble.uncertainty.calibration import Calibration, GivenRows, calibration_mask, read_order
 
 Floats = NDArray[np.float64]
 QUANTILE_MODEL = Accepted(
@@ -79,25 +81,34 @@ class ConformalRegressor(RegressorMixin, MetaEstimator):
     coverage: float = parameter(0.9, number(0, 1, "()"))
     calibration_fraction: float = parameter(0.2, number(0, 1, "()") | integer(1))
 
+    __metadata_request__fit: ClassVar = {"offset": True}
+    __metadata_request__score: ClassVar = {"offset": True}
+    __metadata_request__predict: ClassVar = {"offset": True}
+
     def fit(
         self,
         X: Any,
         y: Any,
         sample_weight: Any = None,
         *,
+        offset: Any = None,
         groups: Any = None,
         times: Any = None,
         X_cal: Any = None,
         y_cal: Any = None,
         sample_weight_cal: Any = None,
+        offset_cal: Any = None,
     ) -> Self:
         """Fit and calibrate. Weights are relative, and a row of weight 0 is absent.
 
         Parameters
         ----------
+        offset : array of shape (rows,)
+            For boosting: a known part of each row's target, which is added to its quantiles. Every prediction
+            then needs one too.
         groups, times : array of shape (rows,), or the name of a column of X
             Hold out whole groups, or the latest rows, in place of rows drawn at random.
-        X_cal, y_cal, sample_weight_cal
+        X_cal, y_cal, sample_weight_cal, offset_cal
             Calibration rows of your own, which must not be among the training rows.
         """
         check_parameters(self)
@@ -106,8 +117,17 @@ class ConformalRegressor(RegressorMixin, MetaEstimator):
                 "ConformalRegressor cannot divide a Dask collection, Batches or a BinnedTable. Fit the "
                 "estimator on it, wrap that in FrozenEstimator, and calibrate on other rows, in memory."
             )
-        data, seed = UserData.read(X, y, sample_weight, False), seed_from(self.random_state)
-        order, own = read_order(data, groups, times), _read_own_set(data, X_cal, y_cal, sample_weight_cal)
+        if has_several_columns(y):
+            raise ValueError(
+                "ConformalRegressor takes one output, but y has several. Fit one for each column."
+            )
+        _refuse_offset(_thawed(self.estimator), offset)
+        data, seed = (
+            GivenRows.read(X, y, sample_weight, False).with_offset(offset),
+            seed_from(self.random_state),
+        )
+        order = read_order(data, groups, times)
+        own = _read_own_set(data, X_cal, y_cal, sample_weight_cal, offset_cal)
         if isinstance(self.estimator, FrozenEstimator):
             model, calibration = self._frozen(data, order, own)
         else:
@@ -122,15 +142,21 @@ class ConformalRegressor(RegressorMixin, MetaEstimator):
         return self._fitted_members()[0]
 
     @partitionwise
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Any, *, offset: Any = None) -> Floats:
         """A forest's mean, or a booster's median."""
-        model = self.estimator_
-        return model.predict(X) if isinstance(model, ForestRegressor) else _quantiles(model, X, [0.5])[:, 0]
+        if isinstance(self.estimator_, ForestRegressor):
+            _refuse_offset(self.estimator_, offset)
+            return self.estimator_.predict(X)
+        return _quantiles(self.estimator_, X, offset, [0.5])[:, 0]
 
     @partitionwise
-    def predict_interval(self, X: Any) -> Floats:
+    def predict_interval(self, X: Any, *, offset: Any = None) -> Floats:
         """(rows, 2): each row's lower and upper end, both of which belong to the interval."""
-        return _quantiles(self.estimator_, X, self.levels_) + np.array([-self.margin_, self.margin_])
+        return _quantiles(self.estimator_, X, offset, self.levels_) + np.array([-self.margin_, self.margin_])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The R² of `predict`."""
+        return r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
 
     def _table_readers(self) -> list[Any]:
         return [GradientBoostingRegressor()]
@@ -157,7 +183,7 @@ class ConformalRegressor(RegressorMixin, MetaEstimator):
         return model.set_params(loss="quantile", alpha=[tail, 0.5, 1 - tail])
 
     def _divided(
-        self, data: UserData, order: Order, own: UserData | None, seed: int, stops_early: bool
+        self, data: GivenRows, order: Order, own: GivenRows | None, seed: int, stops_early: bool
     ) -> tuple[NDArray[np.bool_], Calibration]:
         """Which rows of positive weight to train on, and the calibration rows."""
         rows = data.present
@@ -171,7 +197,7 @@ class ConformalRegressor(RegressorMixin, MetaEstimator):
             raise ValueError(f"{order.names} has no effect, because with X_cal no rows are held out.")
         return np.ones(len(rows), bool), Calibration.of(own, own.present, None, self.coverage, "Add more")
 
-    def _frozen(self, data: UserData, order: Order, own: UserData | None) -> tuple[Any, Calibration]:
+    def _frozen(self, data: GivenRows, order: Order, own: GivenRows | None) -> tuple[Any, Calibration]:
         """A copy of the fitted model, which the user's later fits leave alone, and the calibration rows."""
         model = self._with_own_settings(copy.copy(self.estimator.estimator))
         require_quantiles(model)
@@ -198,23 +224,28 @@ def require_quantiles(model: Any) -> None:
             f"Intervals need a {name} that was fitted with loss='quantile' and a list such as "
             "alpha=[0.05, 0.5, 0.95]."
         )
-    elif model._has_offset:
-        raise ValueError(f"Intervals need a {name} without an offset. Subtract it from y, and fit again.")
+
+
+def _refuse_offset(model: Any, offset: Any) -> None:
+    if offset is not None and isinstance(model, ForestRegressor):
+        raise ValueError(f"A {type(model).__name__} takes no offset. Use boosting, or subtract it from y.")
 
 
 def _thawed(estimator: Any) -> Any:
     return estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
 
 
-def _read_own_set(data: UserData, X: Any, y: Any, weights: Any) -> UserData | None:
-    if X is None and y is None and weights is None:
+def _read_own_set(data: GivenRows, X: Any, y: Any, weights: Any, offset: Any) -> GivenRows | None:
+    if all(each is None for each in (X, y, weights, offset)):
         return None
     if X is None or y is None:
         raise ValueError("A calibration set needs both X_cal and y_cal.")
+    if (offset is None) != (data.offset is None):
+        raise ValueError("offset and offset_cal go together. Pass both or neither.")
     if X is data.X:
         raise ValueError("X_cal is X. Calibrate on rows that the estimator is not fitted to.")
     try:
-        own = UserData.read(X, y, weights, False)
+        own = GivenRows.read(X, y, weights, False).with_offset(offset)
         if data.schema and own.schema:
             data.schema.positions_in(own.schema, "ConformalRegressor")
     except ValueError as error:
@@ -231,26 +262,31 @@ def _stops_early(model: Any) -> bool:
     return model.early_stopping
 
 
-def _fit_part(model: Any, data: UserData, order: Order, is_trained: NDArray[np.bool_]) -> None:
+def _fit_part(model: Any, data: GivenRows, order: Order, is_trained: NDArray[np.bool_]) -> None:
     rows, given = data.present[is_trained], vars(order) if _stops_early(model) else {}
     options = {name: values[is_trained] for name, values in given.items() if values is not None}
+    if data.offset is not None:
+        options["offset"] = data.offset[rows]
     examples = data.given.take(rows)
     model.fit(part_of(data.X, rows), examples.target, examples.weights, **options)
 
 
-def _quantiles(model: Any, X: Any, levels: Any) -> Floats:
+def _quantiles(model: Any, X: Any, offset: Any, levels: Any) -> Floats:
     """A booster's are interpolated between those that it was fitted to, and end at the outermost."""
     if isinstance(model, ForestRegressor):
+        _refuse_offset(model, offset)
         return model.predict_quantiles(X, levels)
-    fitted, places = model.predict(X), np.interp(levels, model._levels, range(len(model._levels)))
+    fitted = model.predict(X, offset=offset)
+    places = np.interp(levels, model._levels, range(len(model._levels)))
     lower, upper = (fitted[:, rounded(places).astype(np.intp)] for rounded in (np.floor, np.ceil))
     return np.minimum(lower + places % 1 * (upper - lower), upper)
 
 
 def _calibrated(model: Any, calibration: Calibration) -> Fitted:
     """Levels narrow an interval better than a negative margin, which cannot get past targets on its ends."""
-    tail = calibration.largest_tail(partial(_quantiles, model))
+    quantiles = partial(_quantiles, model, calibration.X, calibration.offset)
+    tail = calibration.largest_tail(quantiles)
     known = (0, 1) if isinstance(model, ForestRegressor) else model._levels
     levels = tuple(np.clip([tail, 1 - tail], known[0], known[-1]).tolist())
-    margin = calibration.margin(*_quantiles(model, calibration.X, levels).T)
+    margin = calibration.margin(*quantiles(levels).T)
     return {"levels_": levels, "margin_": margin, "n_calibration_": calibration.n_effective}

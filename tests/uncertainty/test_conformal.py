@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
@@ -12,6 +12,8 @@ from sklearn.linear_model import Ridge
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastensemble as fe
+from fastensemble.explain import partial_dependence
+from fastensemble.inspection import importances
 from tests.explain.models import mixed_table
 
 FOREST = fe.RandomForestRegressor(20, min_samples_leaf=3, n_jobs=1)
@@ -159,6 +161,35 @@ def test_a_frozen_estimator_is_calibrated_as_with_an_own_set_and_may_be_refitted
     assert_array_equal(model.predict_interval(X), own.predict_interval(X))
 
 
+@pytest.mark.parametrize("source", ["held out", "own set", "frozen"])
+def test_an_offset_moves_each_rows_interval(source):
+    (X, y), offset = numbers(900), np.arange(900.0) % 7 * 100
+
+    def fitted(target, **options):
+        early, late = (
+            {name: values[rows] for name, values in options.items()}
+            for rows in np.split(np.arange(900), [600])
+        )
+        if source == "held out":
+            return conformal(BOOSTER).fit(X, target, np.arange(900) % 3, **options)
+        if source == "own set":
+            own = {"X_cal": X[600:], "y_cal": target[600:], "offset_cal": late.get("offset")}
+            return conformal(BOOSTER).fit(X[:600], target[:600], **early, **own)
+        frozen = FrozenEstimator(
+            clone(QUANTILES).set_params(random_state=0).fit(X[:600], target[:600], **early)
+        )
+        return conformal(frozen).fit(X[600:], target[600:], **late)
+
+    y = np.round(y * 2**20) / 2**20  # so that adding the offset loses no bit
+    model, plain = fitted(y + offset, offset=offset), fitted(y)
+    assert_allclose(
+        model.predict_interval(X, offset=offset) - offset[:, None], plain.predict_interval(X), atol=1e-6
+    )
+    assert model.score(X, y + offset, offset=offset) > 0.999
+    with pytest.raises(ValueError, match="fitted with an offset"):
+        model.predict_interval(X)
+
+
 def test_the_default_goes_from_a_raw_frame_to_intervals():
     X, y = mixed_table()
     model = fe.ConformalRegressor(random_state=0, n_jobs=1).fit(X[:1000], y[:1000])
@@ -191,6 +222,9 @@ OWN = {"X_cal": X[::-1], "y_cal": y[::-1]}
     ("model", "options", "problem"),
     [
         (conformal(Ridge()), {}, "must be fastensemble's GradientBoostingRegressor"),
+        (conformal(FOREST), {"offset": y}, "takes no offset"),
+        (conformal(BOOSTER), {"offset": y[:80]}, "but offset has 80"),
+        (conformal(BOOSTER), OWN | {"offset": y}, "offset and offset_cal go together"),
         (conformal(FOREST, coverage=90), {}, "'coverage' parameter"),
         (conformal(FOREST, calibration_fraction=100), {}, "leaves none of the 100 sample"),
         (conformal(FOREST), {"groups": np.zeros(100)}, "leaves none of the 1 group"),
@@ -216,7 +250,8 @@ def test_bad_arguments_are_refused(model, options, problem):
     [
         (FOREST, {}, {}, "store_targets=True"),
         (BOOSTER, {}, {}, "loss='quantile'"),
-        (QUANTILES, {"offset": y}, {}, "without an offset"),
+        (QUANTILES, {"offset": y}, {}, "fitted with an offset"),
+        (QUANTILES, {}, {"offset": y}, "fitted without an offset"),
         (QUANTILES, {}, {"times": y}, "times has no effect"),
         (QUANTILES, {}, OWN, "X_cal has no effect"),
         (clone(FOREST).set_params(store_targets=True), {}, {}, "rows that it has not seen"),
@@ -225,6 +260,18 @@ def test_bad_arguments_are_refused(model, options, problem):
 def test_a_frozen_estimator_that_cannot_be_calibrated_is_refused(estimator, fitted_with, options, problem):
     with pytest.raises(ValueError, match=problem):
         conformal(FrozenEstimator(clone(estimator).fit(X, y, **fitted_with))).fit(X, y, **options)
+
+
+def test_several_outputs_are_refused():
+    with pytest.raises(ValueError, match="Fit one for each column"):
+        conformal(FOREST).fit(X, X)
+
+
+def test_inspection_leads_to_the_fitted_estimator():
+    model = conformal(FOREST).fit(X, y)
+    assert_array_equal(importances(model).gain, model.estimator_.feature_importances_)
+    with pytest.raises(TypeError, match="Pass its estimator_"):
+        partial_dependence(model, X, 0)
 
 
 def test_rows_that_are_not_in_memory_are_pointed_to_a_frozen_estimator():
