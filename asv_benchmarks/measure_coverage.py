@@ -13,7 +13,7 @@ from sklearn.model_selection import KFold
 from fastensemble import ConformalRegressor, GradientBoostingRegressor, RandomForestRegressor
 
 FAMILIES = {"boosting": GradientBoostingRegressor(), "forest": RandomForestRegressor()}
-MOST_ROWS, TESTED_ROWS = 100_000, 5000  # folds of a fifth are tested until there are that many, or all
+TESTED_ROWS = 5000  # folds of a fifth are tested until there are that many, or all
 
 
 def measure(frame, estimator, coverage):
@@ -32,7 +32,6 @@ def measure(frame, estimator, coverage):
 if __name__ == "__main__":
     for path in sys.argv[1:]:
         table = pd.read_parquet(path)
-        table = table.sample(MOST_ROWS, random_state=0) if len(table) > MOST_ROWS else table
         for family, estimator in FAMILIES.items():
             for coverage in (0.8, 0.9):
                 hits, widths = measure(table, estimator, coverage)
