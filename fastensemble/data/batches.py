@@ -50,6 +50,7 @@ class Batches(LargeTable):
     """
 
     directory: str | None = None
+    least_rows = 0  # known in advance, if no batch brings weights; the first batches then sample fewer
 
     def __init__(
         self,

@@ -11,7 +11,8 @@ from fastensemble.data.column import NOTHING, NUMBERS, TEXT, Column, factorized,
 from fastensemble.data.encoding import Encoding, OriginSample, learn_encoding, may_need_origin
 
 MAX_TALLIED = 2**16  # distinct values
-VARIED_SHARE, VARIED_ROWS = 0.05, 256  # of a batch's sample, apart from its commonest value
+PROBED_ROWS = 4096
+VARIED_SHARE, VARIED_ROWS = 0.05, 256  # of the probed rows, apart from its commonest value
 
 
 class Tally(NamedTuple):
@@ -76,7 +77,7 @@ def column_part(
         return ColumnPart(n_rows, column.kind, origin, levels=factorized(column))
     column, tally = plain(column), None
     sample = rows_of(column, sampled)
-    if tallies and not _is_varied(sample):
+    if tallies and not _is_varied(column):
         tally = Tally.of(column if present is None else rows_of(column, present))
         tally = tally if len(tally.counts) <= MAX_TALLIED else None
     if column.values.dtype.kind == "f":
@@ -87,8 +88,9 @@ def column_part(
     return ColumnPart(n_rows, column.kind, origin, None, Column(column.kind, extremes), sample, tally)
 
 
-def _is_varied(sample: Column) -> bool:
+def _is_varied(column: Column) -> bool:
     """If so, the table's sample will nearly always do for the edges. Otherwise it takes one more pass."""
+    sample = rows_of(column, np.arange(0, column.n_rows, 1 + column.n_rows // PROBED_ROWS))
     counts = Tally.of(sample).counts
     return bool(counts.sum() - counts.max(initial=0) > max(VARIED_SHARE * sample.n_rows, VARIED_ROWS))
 

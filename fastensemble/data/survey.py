@@ -53,12 +53,14 @@ class BatchSurvey(NamedTuple):
 class Surveyor:
     """Surveys one batch, in any process.
 
-    `absent` are the rows of weight zero, if `fit` was given the weights. The other fields are what the
-    batches so far have shown. Only batches that bring their own weights depend on that.
+    `absent` are the rows of weight zero, if `fit` was given the weights, and at least `least_present` others
+    will come. The other fields are what the batches so far have shown.
+    Only batches that bring their own weights depend on that.
     """
 
     reading: Reading
     absent: NDArray[np.intp] | None
+    least_present: int
     layout: Schema | None = None
     n_absent: int = 0
     untallied: set[int] = field(default_factory=set)
@@ -81,7 +83,8 @@ class Surveyor:
         present = np.delete(np.arange(n_rows), absent) if len(absent) else None
         first_present, n_present = batch.first_row - n_absent_before, n_rows - len(absent)
         draws = uniforms(edges.SAMPLE_KEY, n_present, first_present)
-        drawn = np.flatnonzero(_is_sampled(draws, first_present + n_present) & reading.trains)
+        n_known = max(first_present + n_present, self.least_present)
+        drawn = np.flatnonzero(_is_sampled(draws, n_known) & reading.trains)
         sampled = drawn if present is None else present[drawn]
 
         def part(position: int) -> ColumnPart:
@@ -181,7 +184,8 @@ def survey(source: Batches, reading: Reading) -> Contents:
     weights, absent = to_host(reading.sample_weight), None
     if weights is not None:
         absent = np.flatnonzero([] if isinstance(weights, Real) else read_weights(weights, len(weights)) == 0)
-    surveyor, total = Surveyor(replace(reading, sample_weight=None), absent), None
+    least_present = source.least_rows - (0 if absent is None else len(absent))
+    surveyor, total = Surveyor(replace(reading, sample_weight=None), absent, least_present), None
     for batch in source.map(surveyor):
         if batch is not None:
             total = total or Survey(surveyor, batch)
