@@ -19,7 +19,7 @@ from fastensemble_kernels.cpu.links import IDENTITY
 
 Floats = NDArray[np.float64]
 SLACK = 1 - 1e-12  # nine rows of ten must count as 0.9, however that is rounded
-TAIL_STEPS, TAIL_PASSES = 16, 3
+TAIL_STEPS, TAIL_PASSES = 16, 4
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,8 @@ from fastensemble.randomness import seed_from
 from fastensemble.uncertainty.calibration import Calibration, GivenRows, calibration_mask, read_order
 
 Floats = NDArray[np.float64]
+# A forest's quantiles jump in all the rows at once, at steps of one tree. Interpolation fills those jumps.
+FOREST_LEVELS = np.linspace(0, 1, 513)
 QUANTILE_MODEL = Accepted(
     "fastensemble's GradientBoostingRegressor, RandomForestRegressor or ExtraTreesRegressor",
     lambda value: isinstance(_thawed(value), GradientBoostingRegressor | ForestRegressor),
@@ -271,14 +273,21 @@ def _fit_part(model: Any, data: GivenRows, order: Order, is_trained: NDArray[np.
     model.fit(part_of(data.X, rows), examples.target, examples.weights, **options)
 
 
+def _known_levels(model: Any) -> Floats:
+    return FOREST_LEVELS if isinstance(model, ForestRegressor) else np.array(model._levels)
+
+
 def _quantiles(model: Any, X: Any, offset: Any, levels: Any) -> Floats:
-    """A booster's are interpolated between those that it was fitted to, and end at the outermost."""
+    """Interpolated between the known ones, and no further out than those."""
+    known = _known_levels(model)
+    places = np.interp(levels, known, range(len(known)))
+    neighbours = np.concatenate([np.floor(places), np.ceil(places)]).astype(np.intp)
     if isinstance(model, ForestRegressor):
         _refuse_offset(model, offset)
-        return model.predict_quantiles(X, levels)
-    fitted = model.predict(X, offset=offset)
-    places = np.interp(levels, model._levels, range(len(model._levels)))
-    lower, upper = (fitted[:, rounded(places).astype(np.intp)] for rounded in (np.floor, np.ceil))
+        found = model.predict_quantiles(X, known[neighbours])
+    else:
+        found = model.predict(X, offset=offset)[:, neighbours]
+    lower, upper = np.hsplit(found, 2)
     return np.minimum(lower + places % 1 * (upper - lower), upper)
 
 
@@ -286,7 +295,6 @@ def _calibrated(model: Any, calibration: Calibration) -> Fitted:
     """Levels narrow an interval better than a negative margin, which cannot get past targets on its ends."""
     quantiles = partial(_quantiles, model, calibration.X, calibration.offset)
     tail = calibration.largest_tail(quantiles)
-    known = (0, 1) if isinstance(model, ForestRegressor) else model._levels
-    levels = tuple(np.clip([tail, 1 - tail], known[0], known[-1]).tolist())
+    levels = tuple(np.clip([tail, 1 - tail], *_known_levels(model)[[0, -1]]).tolist())
     margin = calibration.margin(*quantiles(levels).T)
     return {"levels_": levels, "margin_": margin, "n_calibration_": calibration.n_effective}

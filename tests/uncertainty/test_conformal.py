@@ -63,6 +63,16 @@ def test_a_row_left_out_of_few_is_covered_with_the_promised_probability(estimato
     assert sum(hits) == 16
 
 
+@pytest.mark.parametrize("coverage", [0.55, 0.6, 0.65, 0.7])
+def test_a_forest_of_few_trees_covers_no_more_rows_than_it_must(coverage):
+    frozen = FrozenEstimator(
+        fe.ExtraTreesRegressor(12, max_features=1, store_targets=True).fit(*numbers(500))
+    )
+    X, y = numbers(2000, seed=1)
+    model = conformal(frozen, coverage=coverage).fit(X, y)
+    assert coverage <= covered(model, X, y).mean() < coverage + 0.003
+
+
 def test_a_forest_whose_outermost_quantiles_fall_short_gets_a_margin():
     model = conformal(fe.ExtraTreesRegressor(2), calibration_fraction=0.5).fit(*numbers(6000))
     assert model.levels_ == (0, 1)
