@@ -18,6 +18,7 @@ from fastensemble_kernels.cpu.forest.criteria import criterion_kernel
 from fastensemble_kernels.cpu.forest.grow import grow_tree
 from fastensemble_kernels.cpu.forest.medians import write_medians
 from fastensemble_kernels.cpu.forest.outputs import write_means
+from fastensemble_kernels.cpu.forest.random_cuts import SEARCH_LANES
 from fastensemble_kernels.cpu.forest.sums import TINY, TINY_ROOM
 from fastensemble_kernels.cpu.heap import Heap
 from fastensemble_kernels.layout import MAX_BINS, Bins
@@ -90,7 +91,7 @@ def _rules(task: ForestTask, n_columns: int) -> state.Rules:
         find_split=find_split.address,
         write_leaf=0 if write_leaf is None else write_leaf.address,
         direction=np.zeros(n_columns, np.int8) if limits.monotone is None else limits.monotone,
-        bin_position=positions,
+        bin_position=None if positions is None else np.pad(positions, (0, SEARCH_LANES)),
         first_position=first_positions,
         target=None if task.n_classes else task.target,
         row_order=np.argsort(task.target, kind="stable").astype(np.int32) if sorts_rows else None,

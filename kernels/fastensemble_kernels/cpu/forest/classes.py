@@ -205,18 +205,20 @@ def class_scan(term_of: Gain, finish: Finish) -> Scan:
         row_weights, ends, parts = grower.classes.tiny_weights, grower.classes.tiny_ends, grower.left_sums
         n_thresholds, up_to = grower.bins.n_bins[feature] - 1, on_stack(TINY_VECTORS, np.float64)
         tries_all, has_missing, missing_right = n_thresholds <= count + -count % LANES, False, 0
+        counts_rows = grower.rules.min_leaf_rows > 1  # otherwise the weights tell
         while missing_right <= has_missing:
             for first in range(0, n_thresholds if tries_all else count, LANES):
                 thresholds = (
                     arange(LANES, np.uint8) + first if tries_all else gather(source, offsets + first, LANES)
                 )
-                limits, n_left = thresholds - missing_right, full(LANES, 0, np.uint8)
+                limits, n_left = thresholds - missing_right, full(LANES, not counts_rows, np.uint8)
                 weights = before = full(LANES, 0, np.float64)
                 for at in range(count):
                     has_missing |= source[offsets[at]] == MISSING_BIN
                     goes_left = limits >= source[offsets[at]] - missing_right  # a missing bin wraps round
                     weights = where(goes_left, weights + row_weights[at], weights)
-                    n_left = where(goes_left, n_left + 1, n_left)
+                    if counts_rows:
+                        n_left = where(goes_left, n_left + 1, n_left)
                     store(up_to + LANES * at, weights)
                 for index in range(grower.classes.n_present):
                     after = load(up_to + LANES * (ends[index] - 1), LANES)

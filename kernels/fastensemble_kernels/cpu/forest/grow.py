@@ -81,6 +81,9 @@ def _sum_loads(grower: Grower, node: Node) -> int:
 @inline
 def _has_one_target(grower: Grower, node: Node) -> bool:
     rows, n_outputs = grower.rows + node.start, grower.rules.n_outputs
+    first, last = grower.loads + LOAD * node.start, grower.loads + LOAD * (node.start + node.count - 1)
+    if is_null(grower.row_weights) and first[VALUE] * last[WEIGHT] != last[VALUE] * first[WEIGHT]:
+        return False  # without waiting for the targets, which are seldom in the cache
     for output in range(n_outputs):
         target, at = grower.rules.target + output, 1
         while at < node.count and target[rows[at] * n_outputs] == target[rows[0] * n_outputs]:

@@ -27,10 +27,11 @@ from fastensemble_kernels.cpu.forest.state import (
 from fastensemble_kernels.cpu.forest.sums import Gain, follows_direction, sum_where_between
 from fastensemble_kernels.cpu.forest.terms import Finish
 from fastensemble_kernels.cpu.hashing import mix
-from fastensemble_kernels.intrinsics import choose
+from fastensemble_kernels.intrinsics import choose, count_ones
 from fastensemble_kernels.jit import inline, inner
 from fastensemble_kernels.layout import MISSING_BIN
 from fastensemble_kernels.vectors import (
+    arange,
     bits,
     full,
     load,
@@ -38,6 +39,8 @@ from fastensemble_kernels.vectors import (
     total,
     where,
 )
+
+SEARCH_LANES = 32  # that may be read past the last of `bin_position`
 
 
 @inner
@@ -50,10 +53,11 @@ def draw_cut(grower: Grower, node: Node, feature: int) -> int:
     position = grower.rules.bin_position + grower.rules.first_position[feature]
     share = (draw >> 10) * 2.0**-53
     value = position[low] * (1 - share) + position[high] * share
-    while high - low > 1:
-        middle = (low + high) >> 1
-        is_below = position[middle] <= value
-        low, high = choose(is_below, middle, low), choose(is_below, high, middle)
+    for first in range(
+        low + 1, high, SEARCH_LANES
+    ):  # quicker than halving, where each step waits for the last
+        is_inside = arange(SEARCH_LANES, np.uint8) < high - first
+        low += count_ones(bits((load(position + first, SEARCH_LANES) <= value) & is_inside))
     return int(low | (draw & missing) << MISSING_SHIFT)
 
 

@@ -190,11 +190,12 @@ def sum_scan(gain_of: Gain) -> Scan:
     ) -> Best:
         """Each row's bin is a threshold, and each lane sums the rows at or below one of them."""
         loads, has_missing, missing_right = grower.loads + LOAD * node.start, False, 0
+        counts_rows = grower.rules.min_leaf_rows > 1  # otherwise the weights tell
         while missing_right <= has_missing:
             for first in range(0, node.count, LANES):
                 thresholds = gather(source, offsets + first, LANES)
                 has_missing |= bits(thresholds == MISSING_BIN) != 0
-                limits, n_left = thresholds - missing_right, full(LANES, 0, np.uint8)
+                limits, n_left = thresholds - missing_right, full(LANES, not counts_rows, np.uint8)
                 weights = sums = full(LANES, 0, np.float64)
                 for at in range(node.count):
                     goes_left = (
@@ -202,7 +203,8 @@ def sum_scan(gain_of: Gain) -> Scan:
                     )  # a missing bin wraps round to 255
                     weights = where(goes_left, weights + loads[LOAD * at + WEIGHT], weights)
                     sums = where(goes_left, sums + loads[LOAD * at + VALUE], sums)
-                    n_left = where(goes_left, n_left + 1, n_left)
+                    if counts_rows:
+                        n_left = where(goes_left, n_left + 1, n_left)
                 codes = convert(thresholds, np.int64) + split_code(visit, missing_right, 0)
                 best = offer_sums(
                     grower, node, best, weights, sums, leaves_are_large_enough(grower, node, n_left), codes
