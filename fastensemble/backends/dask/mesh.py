@@ -18,7 +18,7 @@ from distributed.core import Status
 from distributed.protocol.serialize import ToPickle
 
 R = TypeVar("R")
-POLL_SECONDS = 0.02
+POLL_SECONDS = 0.005
 WATCH_SECONDS = 0.2
 
 

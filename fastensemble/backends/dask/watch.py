@@ -18,7 +18,7 @@ from fastensemble.backends.dask.mesh import Roster
 from fastensemble.backends.dask.tasks import Outcome
 
 R = TypeVar("R")
-POLL_SECONDS, CHECK_SECONDS = 0.02, 1.0
+POLL_SECONDS, CHECK_SECONDS = 0.01, 1.0
 ADVICE = "The estimator is unchanged. Fit again; with `checkpoint` set, the fit goes on from where it was."
 
 
