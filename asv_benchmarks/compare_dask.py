@@ -1,6 +1,8 @@
 """Time boosting on Dask workers of one thread each, beside one process and beside the peers' Dask modules.
 
-A time runs from partitions in the workers' memory to the fitted model, after a fit of one round on few rows.
+A time runs from partitions in the workers' memory to the fitted model, and is the median of the fits
+after one of a single round on few rows.
+
 LightGBM listens on every interface during a fit, and has no setting against that. On Linux,
 `unshare -rn sh -c 'ip link set lo up; python -m asv_benchmarks.compare_dask'` leaves it only the loopback.
 """
@@ -15,7 +17,8 @@ from .benchmarks.cases import Case
 from .benchmarks.clusters import local_client, spread, traffic
 from .peers import libraries
 
-WARM_UP_ROWS = 20_000
+WARM_UP_ROWS = 200_000
+ROUND_STEPS = ("grow_rounds", "call_booster")
 
 
 def lightgbm(case):
@@ -63,7 +66,8 @@ def on_workers(library, case, data, n_workers, repeats):
         if library == "fastensemble":
             workers = traffic(client)
             n_bytes, n_messages = (
-                max(worker[kind].get("boost", 0) for worker in workers) / model.n_estimators
+                max(sum(worker[kind].get(step, 0) for step in ROUND_STEPS) for worker in workers)
+                / model.n_estimators
                 for kind in ("bytes", "messages")
             )
             sent = f"{n_bytes / 1e6:.2f} | {n_messages:.1f}"
@@ -76,7 +80,7 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, default=4_000_000)
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     case = Case(options.rows, 28, changes={"n_estimators": options.rounds})
     data = case.data(scale=1)

@@ -46,13 +46,13 @@ def reduce_each_size(roster, rank):
     with joined(roster, rank) as mesh:
         reduce = Reducer(mesh)
         for operation, size in [(np.maximum, 5), *((np.add, size) for size in SIZES)]:
-            values, sent = values_of(rank, size), np.array([mesh.n_messages, mesh.n_bytes])
+            values, mesh.purpose = values_of(rank, size), size
             reduce(values, operation)
             results.append(values)
-        sent = [mesh.n_messages, mesh.n_bytes] - sent
+        mesh.purpose = "leaving"
         for _ in range(2):  # nobody leaves while a large message is on its way
             reduce(np.zeros(1), np.add)
-    return results, sent
+    return results, (mesh.messages_sent[SIZES[-1]], mesh.bytes_sent[SIZES[-1]])
 
 
 def reduced(client, n_workers):

@@ -31,6 +31,7 @@ class Partitions(Batches, Placed):
         for position, rank in sorted((position, rank) for rank, own in enumerate(found) for position in own):
             self.parts.append(Partition(table, position, rank, first_row, found[rank][position]))
             first_row += found[rank][position]
+        self.least_rows = first_row
 
     def map(self, function: Callable[[Batch], R]) -> Iterator[R]:
         """All the workers go through their partitions at once. The first partition's error is raised."""

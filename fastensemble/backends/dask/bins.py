@@ -106,11 +106,11 @@ def spread_bins(
         blocks[piece.first_row] = binned_rows(binner, post.n_threads, piece.read(post))
     others = [rank for rank in range(mesh.size) if rank != mesh.rank]
     for rank in others:
-        mesh.send_objects({rank: _within(blocks, rows_by_rank[rank])})
+        mesh.send(rank, _within(blocks, rows_by_rank[rank]))
     rows = rows_by_rank[mesh.rank]
     bins = empty_bins(features, len(rows), n_columns)
     for rank in [mesh.rank, *others]:
-        received = _within(blocks, rows) if rank == mesh.rank else mesh.receive_object(rank)
+        received = _within(blocks, rows) if rank == mesh.rank else mesh.receive(rank)
         for first, block in received.items():
             bins.by_column[:, first : first + block.shape[1]] = block
     ranges = row_ranges(len(rows), post.n_threads, PANEL_TASK_ROWS) if rows else []

@@ -1,7 +1,9 @@
 """Boosting on shares of the rows. Every worker grows the same tree, from the sums of all their histograms."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from fastensemble.backends.dask.bins import ClusterBins
 from fastensemble.backends.dask.crew import Crew, Post
 from fastensemble.backends.dask.reduction import Reducer
 from fastensemble.losses import ByOutput
+
+ROUNDS_PER_ORDER = 10
 
 
 @contextmanager
@@ -30,18 +34,28 @@ def booster(bins: ClusterBins, task: BoostingTask, n_threads: int) -> Iterator["
 class ClusterBooster:
     def __init__(self, crew: Crew, number: int, shares: list[range]) -> None:
         self.crew, self.number, self.shares = crew, number, shares
+        self._parameter: ByOutput = 0.0
+        self._ahead: deque[Any] = deque()  # trees and losses in turn, of rounds that were promised
 
     def evaluate(self, parameter: ByOutput) -> tuple[float, float]:
-        return self.crew.order(boost, [(self.number, "evaluate", parameter)] * self.crew.size)
+        self._parameter = parameter
+        if self._ahead:
+            return self._ahead.popleft()
+        return self.crew.order(call_booster, [(self.number, "evaluate", parameter)] * self.crew.size)
 
     def set_gradients(self, gradients: NDArray[Any], hessians: NDArray[Any]) -> None:
         cuts = [np.s_[:, share.start : share.stop] for share in self.shares]
         self.crew.order(
-            boost, [(self.number, "set_gradients", gradients[cut], hessians[cut]) for cut in cuts]
+            call_booster, [(self.number, "set_gradients", gradients[cut], hessians[cut]) for cut in cuts]
         )
 
     def grow_round(self, key: int, next_keys: Iterable[int] = ()) -> list[NDArray[Any]]:
-        return self.crew.order(boost, [(self.number, "grow_round", key)] * self.crew.size)
+        if not self._ahead:
+            keys = [key, *islice(next_keys, ROUNDS_PER_ORDER - 1)]
+            self._ahead += self.crew.order(
+                grow_rounds, [(self.number, keys, self._parameter)] * self.crew.size
+            )
+        return self._ahead.popleft()
 
     def scores(self, rows: NDArray[np.intp] | slice) -> NDArray[np.float32]:
         return self._by_row("scores", rows, axis=1)
@@ -64,7 +78,7 @@ class ClusterBooster:
 
     def _joined(self, method: str, rows_by_rank: list[Any], axis: int) -> NDArray[np.float32]:
         return np.concatenate(
-            self.crew.ask(boost, [(self.number, method, rows) for rows in rows_by_rank]), axis
+            self.crew.ask(call_booster, [(self.number, method, rows) for rows in rows_by_rank]), axis
         )
 
 
@@ -72,5 +86,13 @@ def start_booster(post: Post, number: int, bins_number: int, task: BoostingTask)
     post.hold(number, cpu.booster(post[bins_number], task, post.n_threads, Reducer(post.mesh)))
 
 
-def boost(post: Post, number: int, method: str, *arguments: Any) -> Any:
+def grow_rounds(post: Post, number: int, keys: list[int], parameter: ByOutput) -> list[Any]:
+    """The trees of each round, with the losses between one round and the next."""
+    results = [post[number].grow_round(keys[0])]
+    for key in keys[1:]:
+        results += [post[number].evaluate(parameter), post[number].grow_round(key)]
+    return results
+
+
+def call_booster(post: Post, number: int, method: str, *arguments: Any) -> Any:
     return getattr(post[number], method)(*arguments)

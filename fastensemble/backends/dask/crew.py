@@ -5,7 +5,7 @@ which the leader gave them, so the messages within a step need no labels.
 """
 
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
@@ -28,8 +28,6 @@ class Post:
     def __init__(self, mesh: Mesh, partitions: Mapping[str, Mapping[int, Any]]) -> None:
         self.mesh, self.partitions, self.n_threads = mesh, partitions, mesh.roster.n_threads[mesh.rank]
         self.held: dict[int, tuple[Any, ExitStack]] = {}
-        self.messages_sent: Counter[str] = Counter()
-        self.bytes_sent: Counter[str] = Counter()
 
     def hold(self, number: int, context: Any) -> None:
         stack = ExitStack()
@@ -42,20 +40,13 @@ class Post:
         return self.held[number][0]
 
     def take(self, step: Step, arguments: Sequence[Any]) -> Any:
-        try:
-            return step(self, *arguments)
-        finally:
-            self.count_traffic(step.__name__)
-
-    def count_traffic(self, purpose: str) -> None:
-        """Put down what has been sent since the last count."""
-        self.messages_sent[purpose] += self.mesh.n_messages - self.messages_sent.total()
-        self.bytes_sent[purpose] += self.mesh.n_bytes - self.bytes_sent.total()
+        self.mesh.purpose = step.__name__
+        return step(self, *arguments)
 
     def follow(self) -> None:
         """Until the leader closes its link."""
         while True:
-            self.take(*self.mesh.receive_object(LEADER))
+            self.take(*self.mesh.receive(LEADER))
 
 
 @contextmanager
@@ -66,9 +57,10 @@ def posted(roster: Roster, rank: int, partitions: Mapping[str, Mapping[int, Any]
         try:
             yield post
         finally:
+            mesh.close()
             for number in list(post.held):
                 post.release(number)
-            sent = {"messages": dict(post.messages_sent), "bytes": dict(post.bytes_sent)}
+            sent = {"messages": dict(mesh.messages_sent), "bytes": dict(mesh.bytes_sent)}
             mesh.worker.log_event(EVENT_TOPIC, {"fit": roster.name, "rank": rank} | sent)
 
 
@@ -86,9 +78,10 @@ class Crew:
             try:
                 while self._awaited:
                     self._receive_next()
-                orders = [(step, arguments) for arguments in arguments_by_rank]
-                self.mesh.send_objects(dict(enumerate(orders[1:], 1)))
-                return self.post.take(*orders[LEADER])
+                self.mesh.purpose = step.__name__
+                for rank, arguments in enumerate(arguments_by_rank[1:], 1):
+                    self.mesh.send(rank, (step, arguments))
+                return self.post.take(step, arguments_by_rank[LEADER])
             except BaseException:
                 self.mesh.close()  # the others are in the middle of the step, and could take no other
                 raise
@@ -117,12 +110,11 @@ class Crew:
 
     def _receive_next(self) -> None:
         rank, place = self._awaited.popleft()
-        place.append(self.mesh.receive_object(rank))
+        place.append(self.mesh.receive(rank))
 
 
 def answer(post: Post, step: Step, arguments: Sequence[Any]) -> Any:
     result = post.take(step, arguments)
     if post.mesh.rank != LEADER:
-        post.mesh.send_objects({LEADER: result})
-        post.count_traffic(step.__name__)
+        post.mesh.send(LEADER, result)
     return result

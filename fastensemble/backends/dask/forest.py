@@ -37,5 +37,5 @@ def grow_trees(
     if post.mesh.rank != LEADER:
         with closing(trees):
             for tree in trees:
-                post.mesh.send_objects({LEADER: tree})
+                post.mesh.send(LEADER, tree)
     return trees

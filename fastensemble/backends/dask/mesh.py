@@ -1,23 +1,23 @@
 """Direct links between the long tasks of one fit, one on each worker.
 
 A link is a `distributed.comm` connection to the port that a worker listens on anyway, made with the worker's
-own security settings. Links live on the worker's event loop, and the task's thread hands coroutines to it.
+own security settings. The worker's event loop reads and writes while the task's thread computes.
 """
 
 import asyncio
 import pickle
-from collections.abc import Coroutine, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from queue import SimpleQueue
+from typing import Any
 
 from distributed import Worker, get_worker, secede
-from distributed.comm import Comm, connect
+from distributed.comm import Comm, CommClosedError, connect
 from distributed.core import Status
-from distributed.protocol.serialize import ToPickle
+from distributed.protocol.serialize import Serialized, ToPickle
 
-R = TypeVar("R")
 POLL_SECONDS = 0.005
 WATCH_SECONDS = 0.2
 
@@ -39,59 +39,78 @@ class Roster:
 
 
 class Mesh:
-    """Messages on a link keep their order. Sending only queues one, so what was sent must not change."""
+    """Messages on a link keep their order. Sending only queues one, so what was sent must not change.
+
+    The public methods are for the task's thread, and the others run on the event loop. What is sent is
+    counted under the `purpose` of the moment.
+    """
 
     def __init__(self, worker: Worker, roster: Roster, rank: int) -> None:
         self.worker, self.roster, self.rank, self.size = worker, roster, rank, len(roster.addresses)
-        self.n_messages = self.n_bytes = 0  # sent
+        self.purpose, self.messages_sent, self.bytes_sent = "", Counter[str](), Counter[str]()
         self._loop = worker.loop.asyncio_loop  # type: ignore[attr-defined]
         self._links: dict[int, Comm] = {}
-        self._running: set[asyncio.Future[Any]] = set()
-        self._is_closed = asyncio.Event()
+        self._inboxes: list[SimpleQueue[list[Any]]] = [SimpleQueue() for _ in roster.addresses]
+        self._outbox: asyncio.Queue[tuple[int, Any, str]] = asyncio.Queue()
+        self._chores: list[asyncio.Future[None]] = []
+        self._is_closed = False
+        self._failure: Exception | None = None  # of this worker's own making
 
-    async def send(self, rank: int, message: Any) -> None:
-        """In a list, because a link within one process unwraps only a nested `ToPickle`."""
-        n_bytes = await self._links[rank].write([message], on_error="raise")
-        self.n_messages, self.n_bytes = self.n_messages + 1, self.n_bytes + n_bytes
+    def open(self) -> None:
+        """Waits until all the tasks have started."""
+        self._loop.call_soon_threadsafe(self._start, self._open())
+        self.receive(self.rank)
 
-    async def receive(self, rank: int) -> Any:
-        return (await self._links[rank].read())[0]
+    def send(self, rank: int, value: Any) -> None:
+        self._queue(rank, ToPickle(value))
 
-    def run(self, coroutine: Coroutine[Any, Any, R]) -> R:
-        """From the task's thread: wait for a coroutine that sends and receives."""
-        try:
-            return asyncio.run_coroutine_threadsafe(self._until_closed(coroutine), self._loop).result()
-        except (CancelledError, OSError) as error:
-            raise BrokenMeshError from error
+    def send_frames(self, rank: int, frames: list[Any]) -> None:
+        """Dask passes these buffers on without a look at them."""
+        self._queue(rank, Serialized({}, frames))
 
-    def send_objects(self, by_rank: Mapping[int, Any]) -> None:
-        async def send_all() -> None:
-            for rank, value in by_rank.items():
-                await self.send(rank, ToPickle(value))
+    def receive(self, rank: int) -> Any:
+        self.require_open()
+        for message in self._inboxes[rank].get():  # which is empty once the link has broken
+            return message
+        self._inboxes[rank].put([])
+        raise self._failure or BrokenMeshError()
 
-        if by_rank:
-            self.run(send_all())
-
-    def receive_object(self, rank: int) -> Any:
-        return self.run(self.receive(rank))
+    def receive_frames(self, rank: int) -> list[memoryview]:
+        return self.receive(rank).frames
 
     def require_open(self) -> None:
         """For long work that sends nothing."""
-        if self._is_closed.is_set():
-            raise BrokenMeshError
+        if self._is_closed:
+            raise self._failure or BrokenMeshError()
 
     def close(self) -> None:
         """The other tasks notice that their links have broken, and end too."""
-        asyncio.run_coroutine_threadsafe(self._close(), self._loop).result()
+        asyncio.run_coroutine_threadsafe(self._close_after_writing(), self._loop).result()
 
-    async def open(self) -> None:
+    def _queue(self, rank: int, message: Any) -> None:
+        self.require_open()
+        self._loop.call_soon_threadsafe(self._outbox.put_nowait, (rank, message, self.purpose))
+
+    def _start(self, chore: Coroutine[Any, Any, None]) -> None:
+        self._chores.append(asyncio.ensure_future(chore))
+        self._chores[-1].add_done_callback(self._close_if_failed)
+
+    def _close_if_failed(self, chore: asyncio.Future[None]) -> None:
+        if not chore.cancelled() and isinstance(error := chore.exception(), Exception):
+            if not isinstance(error, CommClosedError):
+                self._failure = error
+            self._close()
+
+    async def _open(self) -> None:
         """Each task calls those of lower rank, and is called by the others."""
         self.worker.handlers[self.roster.name] = self._answer
-        self._running.add(asyncio.ensure_future(self._watch_task()))
+        self._start(self._watch_task())
+        self._start(self._write_all())
         for rank in range(self.rank):
             await self._call(rank)
         while len(self._links) < self.size - 1:
             await asyncio.sleep(POLL_SECONDS)
+        self._inboxes[self.rank].put([None])
 
     async def _call(self, rank: int) -> None:
         """Asks until the other task has started: a worker logs a warning about a handler that it lacks."""
@@ -101,50 +120,61 @@ class Mesh:
             "function": pickle.dumps(_is_open),
             "args": pickle.dumps((self.roster.name,)),
         }
+        pause = POLL_SECONDS
         while True:
             await comm.write(question)
-            if (await comm.read()).get("result"):
+            if (reply := await comm.read())["status"] != "OK":
+                raise RuntimeError(
+                    f"The worker {self.roster.addresses[rank]} refused: {reply['exception_text']}"
+                )
+            if reply["result"]:
                 break
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(pause := min(2 * pause, WATCH_SECONDS))
         await comm.write({"op": self.roster.name, "rank": self.rank, "reply": False, "close": True})
-        self._add_link(rank, comm)
+        self._start(self._read_all(rank, comm))
 
     async def _answer(self, comm: Comm, rank: int) -> None:
         """The worker reads nothing more from `comm` until this returns."""
-        self._add_link(rank, comm)
-        await self._is_closed.wait()
-
-    def _add_link(self, rank: int, comm: Comm) -> None:
-        """`Serialized` frames arrive as they are, and no message is weighed for a trip to another thread."""
-        comm.deserialize = comm.allow_offload = False
         self._links[rank] = comm
+        self._start(self._read_all(rank, comm))
+        await asyncio.wait(self._chores[-1:])
+
+    async def _read_all(self, rank: int, comm: Comm) -> None:
+        comm.deserialize = comm.allow_offload = False  # frames arrive as they are, on this thread
+        with suppress(CommClosedError):
+            while True:
+                self._inboxes[rank].put(await comm.read())
+        self._inboxes[rank].put([])
+
+    async def _write_all(self) -> None:
+        """In a list, because a link within one process unwraps only a nested `ToPickle`."""
+        while True:
+            rank, message, purpose = await self._outbox.get()
+            self.bytes_sent[purpose] += await self._links[rank].write([message], on_error="raise")
+            self.messages_sent[purpose] += 1
+            del message
 
     async def _watch_task(self) -> None:
         """Dask cannot stop a running task. It only marks it, after Ctrl-C or when the client has gone."""
         task = self.worker.state.tasks[self.roster.task_key(self.rank)]
         while task.state != "cancelled" and self.worker.status not in (Status.closing, Status.closed):
             await asyncio.sleep(WATCH_SECONDS)
-        await self._close()
+        self._close()
 
-    async def _until_closed(self, coroutine: Coroutine[Any, Any, R]) -> R:
-        if self._is_closed.is_set():
-            coroutine.close()
-            raise BrokenMeshError
-        task = asyncio.current_task()
-        assert task is not None
-        self._running.add(task)
-        try:
-            return await coroutine
-        finally:
-            self._running.discard(task)
+    async def _close_after_writing(self) -> None:
+        while not (self._outbox.empty() or self._is_closed):
+            await asyncio.sleep(0)
+        self._close()
 
-    async def _close(self) -> None:
+    def _close(self) -> None:
         self.worker.handlers.pop(self.roster.name, None)
-        self._is_closed.set()
+        self._is_closed = True
         for comm in self._links.values():
             comm.abort()
-        while self._running:
-            self._running.pop().cancel()
+        while self._chores:
+            self._chores.pop().cancel()
+        for inbox in self._inboxes:
+            inbox.put([])
 
 
 def _is_open(name: str, dask_worker: Worker) -> bool:
@@ -153,11 +183,11 @@ def _is_open(name: str, dask_worker: Worker) -> bool:
 
 @contextmanager
 def joined(roster: Roster, rank: int) -> Iterator[Mesh]:
-    """For the task whose key is `roster.task_key(rank)`. Waits until all the tasks have started."""
+    """For the task whose key is `roster.task_key(rank)`."""
     secede()  # or two fits could each hold a thread that the other needs to start
     mesh = Mesh(get_worker(), roster, rank)
     try:
-        mesh.run(mesh.open())
+        mesh.open()
         yield mesh
     finally:
         mesh.close()

@@ -9,12 +9,14 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
-from distributed.protocol import Serialized
 from numpy.typing import NDArray
 
 from fastensemble.backends.dask.mesh import Mesh
 
 HALVED_FROM = 2**14  # values; for fewer, a further message costs more than the bytes that it saves
+# Dask receives each frame in a new buffer. From 128 KiB on, a worker's malloc maps fresh pages for it, which
+# doubles the cost of a message.
+FRAME_BYTES = 120_000
 
 
 class Reducer:
@@ -26,21 +28,19 @@ class Reducer:
 
     def __call__(self, values: NDArray[Any], operation: np.ufunc) -> None:
         """`values` is flat, and `operation` must be exact in any order."""
-        self.mesh.run(self._reduce(values, operation))
-
-    async def _reduce(self, values: NDArray[Any], operation: np.ufunc) -> None:
         rank, n_paired = self.mesh.rank, 1 << (self.mesh.size.bit_length() - 1)
         if rank >= n_paired:  # beyond the power of two, a worker goes through a deputy
-            values[:] = await self._swap(rank - n_paired, values)
+            self._send(rank - n_paired, values)
+            self._receive(rank - n_paired, values)
             return
         is_deputy = rank + n_paired < self.mesh.size
         if is_deputy:
-            operation(values, await self._receive(rank + n_paired, values.dtype), out=values)
-        await self._reduce_along(n_paired // 2, values, operation)
+            self._receive(rank + n_paired, values, operation)
+        self._reduce_along(n_paired // 2, values, operation)
         if is_deputy:
-            await self._send(rank + n_paired, values)
+            self._send(rank + n_paired, values)
 
-    async def _reduce_along(self, bit: int, values: NDArray[Any], operation: np.ufunc) -> None:
+    def _reduce_along(self, bit: int, values: NDArray[Any], operation: np.ufunc) -> None:
         if bit == 0:
             return
         partner, is_halved = self.mesh.rank ^ bit, bit > 1 and len(values) >= HALVED_FROM
@@ -48,23 +48,30 @@ class Reducer:
         if is_halved:
             low, high = values[: len(values) // 2], values[len(values) // 2 :]
             kept, given = (high, low) if self.mesh.rank & bit else (low, high)
-        operation(kept, await self._swap(partner, given), out=kept)
-        await self._reduce_along(bit // 2, kept, operation)
+        self._send(partner, given)
+        self._receive(partner, kept, operation)
+        self._reduce_along(bit // 2, kept, operation)
         if is_halved:
-            given[:] = await self._swap(partner, kept)
+            self._send(partner, kept)
+            self._receive(partner, given)
 
-    async def _swap(self, partner: int, values: NDArray[Any]) -> NDArray[Any]:
-        await self._send(partner, values)
-        return await self._receive(partner, values.dtype)
-
-    async def _send(self, partner: int, values: NDArray[Any]) -> None:
+    def _send(self, partner: int, values: NDArray[Any]) -> None:
         outboxes = self._outboxes[partner]
         outboxes.reverse()
         if len(outboxes[0]) < values.nbytes:
             outboxes[0] = np.empty(values.nbytes, np.uint8)
-        frame = outboxes[0][: values.nbytes]
-        frame[:] = values.view(np.uint8)
-        await self.mesh.send(partner, Serialized({}, [frame.data]))  # Dask passes it on without a look at it
+        copy = outboxes[0][: values.nbytes]
+        copy[:] = values.view(np.uint8)
+        self.mesh.send_frames(
+            partner, [copy[at : at + FRAME_BYTES].data for at in range(0, len(copy), FRAME_BYTES)]
+        )
 
-    async def _receive(self, partner: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-        return np.frombuffer((await self.mesh.receive(partner)).frames[0], dtype)
+    def _receive(self, partner: int, values: NDArray[Any], operation: np.ufunc | None = None) -> None:
+        """Combine the partner's array with `values`, or without an operation replace them."""
+        for frame in self.mesh.receive_frames(partner):
+            theirs = np.frombuffer(frame, values.dtype)
+            own, values = values[: len(theirs)], values[len(theirs) :]
+            if operation is None:
+                own[:] = theirs
+            else:
+                operation(own, theirs, out=own)
