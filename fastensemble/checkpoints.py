@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -28,11 +29,14 @@ FREE_PARAMETERS = {
     "n_jobs",
     "verbose",
 }
-PATH = Accepted("a file's path", lambda value: isinstance(value, str | os.PathLike) and value != "")
+PATH = Accepted(
+    "the path of a file or folder", lambda value: isinstance(value, str | os.PathLike) and value != ""
+)
 CHECKPOINT_PARAMETERS = """\
     checkpoint : path or None, default=None
         A file in which `fit` keeps its progress, and which it removes when it has finished. The same fit, run
-        again after an interruption, goes on from there and gives the same model.
+        again after an interruption, goes on from there and gives the same model. In an existing folder, each
+        fit gets a file of its own, as those of a search need.
     checkpoint_interval : float, default=60.0
         Seconds between two checkpoints; more if writing would take over a twentieth of the time. 0 writes
         at every opportunity."""
@@ -77,13 +81,18 @@ class Checkpoint:
         self, path: str | os.PathLike[str], interval: float, identity: dict[str, str], seed: int
     ) -> None:
         self.path, self.interval, self.identity, self.seed = os.fspath(path), interval, identity, seed
+        name = fingerprint(identity)[:24]
+        if os.path.isdir(self.path):
+            self.path = os.path.join(self.path, f"{name}.checkpoint")
+        self.file = Path(self.path).resolve()
+        # The same fit finds its drafts again, and so removes those of a run that was killed while it wrote.
+        self.drafts = self.file.with_name(f".fastensemble-{name}")
         self.saved: dict[str, NDArray[Any]] = {}
         self.next_write = time.monotonic() + interval
-        if os.path.exists(self.path):
+        if self.file.exists():
             self._read()
-        else:
-            self.write({})  # a path that cannot be written must not come to light an hour later
-            self.remove()
+        with self._draft({}):  # a path that cannot be written must not come to light an hour later
+            pass
 
     @property
     def is_due(self) -> bool:
@@ -91,6 +100,11 @@ class Checkpoint:
 
     def write(self, arrays: Arrays) -> None:
         """All or nothing: after a failure, the file is as it was."""
+        with self._draft(arrays) as draft:
+            draft.replace(self.file)
+
+    @contextmanager
+    def _draft(self, arrays: Arrays) -> Iterator[Path]:
         from fastensemble.storage.container import write_file  # storage knows every estimator
 
         started = time.monotonic()
@@ -101,17 +115,24 @@ class Checkpoint:
             np.ascontiguousarray(each).reshape(-1).view(np.uint8) for each in arrays.values()
         ]
         with self._naming_the_file("write"):
-            write_file(self.path, {"checkpoint": self.identity, "seed": self.seed, "arrays": layout}, blocks)
+            self.drafts.mkdir(exist_ok=True)
+            try:
+                draft = self.drafts / "draft"
+                write_file(draft, {"checkpoint": self.identity, "seed": self.seed, "arrays": layout}, blocks)
+                yield draft
+            finally:
+                shutil.rmtree(self.drafts)
         now = time.monotonic()
         self.next_write = now + (self.interval and max(self.interval, WORK_PER_WRITE * (now - started)))
 
     def remove(self) -> None:
-        Path(self.path).resolve().unlink(missing_ok=True)
+        self.file.unlink(missing_ok=True)
 
     def refusal(self, difference: str) -> ValueError:
         return ValueError(
             f"The checkpoint {self.path!r} is that of a fit with another {difference}. Repeat that fit to "
-            "finish it, or delete the file or choose another path to start a new one."
+            "finish it, or delete the file or choose another path to start a new one. The fits of a search "
+            "need a folder."
         )
 
     def _read(self) -> None:

@@ -12,13 +12,13 @@ from sklearn.base import is_classifier
 
 from fastensemble.backends.dask import fit_on_cluster, is_collection, partitionwise
 from fastensemble.base import SHARED_PARAMETERS, TreeEstimator
-from fastensemble.boosting.arguments import Part, read_validation_sets
+from fastensemble.boosting.arguments import Part, naming_our_arguments, read_validation_sets
 from fastensemble.boosting.fitting import Fitting
 from fastensemble.boosting.holdout import Order
 from fastensemble.boosting.offsets import linked, read_offset
 from fastensemble.boosting.plan import Plan, plan_for
 from fastensemble.boosting.scoring import SCORER_NAME
-from fastensemble.boosting.supervision import Supervisor
+from fastensemble.boosting.supervision import INTERRUPTIONS, Supervisor
 from fastensemble.boosting.task import BoostingRows
 from fastensemble.checkpoints import CHECKPOINT_PARAMETERS, Checkpointed
 from fastensemble.data.training import TrainingSet
@@ -147,6 +147,7 @@ class GradientBoosting(BoostedTrees, Checkpointed, TreeEstimator):
     __metadata_request__score: ClassVar = {"offset": True}
     __metadata_request__predict: ClassVar = {"offset": True}
 
+    @naming_our_arguments
     def fit(
         self,
         X: Any,
@@ -172,6 +173,7 @@ class GradientBoosting(BoostedTrees, Checkpointed, TreeEstimator):
             needs one too.
         groups, times : array of shape (rows,), or the name of a column of X
             Early stopping holds out whole groups, or the latest rows, in place of rows drawn at random.
+            With `times`, the rounds that it keeps are then grown again on all the rows.
         X_val, y_val, sample_weight_val, offset_val
             A validation set, which is scored after each round and takes the place of the held-out rows. For
             several sets, each is a tuple, and early stopping goes by the last set.
@@ -198,7 +200,7 @@ class GradientBoosting(BoostedTrees, Checkpointed, TreeEstimator):
             self._check_continuation(loss, plan, offset is not None)
             if plan.n_rounds == self.n_estimators_:
                 warnings.warn(
-                    "warm_start added no trees, because n_estimators has not been raised.", stacklevel=2
+                    "warm_start added no trees, because n_estimators has not been raised.", stacklevel=3
                 )
                 return self
         function = self.loss if callable(self.loss) else None
@@ -208,7 +210,8 @@ class GradientBoosting(BoostedTrees, Checkpointed, TreeEstimator):
         fitting = Fitting(self, data, rows, plan, order, supervisor)
         if (fitted := fitting.run()) is not None:
             self._adopt(data, fitted)
-        if checkpoint is not None and fitting.stopped_by not in ("callbacks", "max_time"):
+        self.stopped_by_ = fitting.stopped_by  # also if a warm start kept no round
+        if checkpoint is not None and fitting.stopped_by not in INTERRUPTIONS:
             checkpoint.remove()
         return self
 

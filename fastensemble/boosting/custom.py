@@ -81,7 +81,7 @@ class Path:
 
 
 def for_kernels(gradients: Floats, hessians: Floats, scaled: ScaledTarget) -> list[NDArray[np.float32]]:
-    pair = [gradients.T / scaled.gradient_unit, hessians.T]
+    pair = [(gradients / scaled.score_unit).T, hessians.T]
     if max(max(each.max(), -each.min()) for each in pair) > LARGEST:
         raise ValueError(
             f"The loss function returned gradients or hessians beyond {LARGEST:g}. Scale the loss down, "
@@ -115,10 +115,16 @@ def custom_scale(
     if not hessians.any():
         raise ValueError(
             "The loss function returned hessians that are all 0, so no step has a size. For a loss without "
-            "curvature, return a positive constant."
+            "curvature, return a constant: the size of a typical gradient over that of a typical error."
         )
+    scaled = ScaledTarget(baseline, np.zeros(loss.n_outputs))
+    if loss.has_vector_leaves and loss.is_linear:  # several targets share no unit
+        sizes = np.linalg.norm(np.sqrt(shares) * gradients, axis=0)
+        curvatures = (shares * hessians).sum(axis=0)
+        units = np.divide(sizes, curvatures, out=np.ones(len(sizes)), where=(sizes > 0) & (curvatures > 0))
+        return replace(scaled, score_unit=units)
     unit = power_of_two_near((shares * np.abs(gradients)).sum() / (shares * hessians).sum())
-    return replace(ScaledTarget(baseline, np.zeros(loss.n_outputs)), score_unit=unit, gradient_unit=unit)
+    return replace(scaled, score_unit=unit, gradient_unit=unit)
 
 
 def _best_constant(derivatives: Derivatives, raw: Floats, output: int, shares: Floats) -> float:

@@ -1,6 +1,6 @@
 """One fit of a boosting estimator: bin the table, boost each member, and put the model together."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
@@ -27,11 +27,11 @@ from fastensemble.boosting.evaluation import (
 from fastensemble.boosting.holdout import Order, hold_out, unseen_rows
 from fastensemble.boosting.judging import Judging
 from fastensemble.boosting.knobs import Knobs
-from fastensemble.boosting.offsets import net_of_offset
+from fastensemble.boosting.levels import net_of_offset
 from fastensemble.boosting.plan import Plan
 from fastensemble.boosting.resuming import resumed_scores
 from fastensemble.boosting.rounds import History, Run
-from fastensemble.boosting.supervision import Supervisor
+from fastensemble.boosting.supervision import INTERRUPTIONS, Supervisor
 from fastensemble.boosting.task import BoostingRows
 from fastensemble.data.training import TrainingSet
 from fastensemble.model.ensemble import TreeEnsemble
@@ -56,7 +56,10 @@ class Running(NamedTuple):
 
 
 class Fitting:
-    """`rows.parts` are the training rows, and then the user's validation sets."""
+    """`rows.parts` are the training rows, and then the user's validation sets.
+
+    `lengths` gives each member its own number of rounds.
+    """
 
     def __init__(
         self,
@@ -66,27 +69,24 @@ class Fitting:
         plan: Plan,
         order: Order,
         supervisor: Supervisor,
+        lengths: Sequence[int] = (),
     ) -> None:
-        self.estimator, self.data, self.rows, self.plan, self.supervisor = (
-            estimator,
-            data,
-            rows,
-            plan,
-            supervisor,
-        )
+        self.estimator, self.data, self.given_rows, self.rows = estimator, data, rows, rows
+        self.plan, self.order, self.supervisor = plan, order, supervisor
         self.backend, self.n_threads = (
             backend_for(estimator.device, data.examples.table),
             thread_count(estimator.n_jobs),
         )
         self.earlier: TreeEnsemble | None = estimator._earlier_model()
-        self.rounds = range(0 if self.earlier is None else estimator.n_estimators_, plan.n_rounds)
+        rounds = range(0 if self.earlier is None else estimator.n_estimators_, plan.n_rounds)
+        self.rounds = [rounds[:length] for length in lengths] or [rounds] * len(plan.members)
         self.sets, self.stopped_by = rows.parts[1:], "n_estimators"
         self.knobs, self.judging = Knobs.of(estimator, data.schema), Judging(estimator, data, rows)
         if plan.stops_early and not self.sets:
             self.held_out = hold_out(data, plan.validation_fraction, len(plan.members), order)
         else:
             self.held_out = [np.zeros(len(data.examples), bool)] * len(plan.members)
-        self.features, self.view = net_of_offset(data, rows.loss, rows.parts[0].offset).learn_features(
+        self.features, self.view = net_of_offset(data, rows).learn_features(
             estimator.max_bins, self.n_threads, unseen_rows(self.held_out, order)
         )
         if self.earlier is not None:
@@ -101,6 +101,8 @@ class Fitting:
         histories = [run.kept() for run in runs]
         if not histories[0].trees:
             return None
+        if self.order.times is not None and self.stopped_by not in INTERRUPTIONS:
+            histories = self._regrown_on_all_rows(histories)
         if self.earlier is not None:
             return after_earlier_rounds(self.estimator, self._fitted(histories))
         if len(histories) == 1 or not self.sets:
@@ -113,13 +115,32 @@ class Fitting:
         n_stages = int(verdicts[-1].argmin()) + 1 if self.plan.stops_early else verdicts.shape[1]
         return self._fitted([history.first(n_stages) for history in histories], verdicts[:, :n_stages])
 
-    def _boost_members(self) -> list[Run]:
-        n_members, tables = (
-            len(self.plan.members),
-            [self.view.table, *(each.examples.table for each in self.sets)],
+    def _regrown_on_all_rows(self, judged: list[History]) -> list[History]:
+        """As many rounds again, because the latest rows are those most like the rows to come.
+
+        The verdicts stay those of the first trees, which are kept if time runs out.
+        """
+        plan, lengths = replace(self.plan, stops_early=False), [len(history.trees) for history in judged]
+        again = Fitting(
+            self.estimator,
+            self.data,
+            self.given_rows,
+            plan,
+            Order(),
+            self.supervisor.for_regrowing(),
+            lengths,
         )
+        runs = again._boost_members()
+        if again.stopped_by in INTERRUPTIONS:
+            self.stopped_by = again.stopped_by
+            return judged
+        self.features = again.features
+        return [run.history.judged_as(history) for run, history in zip(runs, judged, strict=True)]
+
+    def _boost_members(self) -> list[Run]:
+        tables = [self.view.table, *(each.examples.table for each in self.sets)]
         bins = self.backend.bin_tables(self.view.features, tables, self.n_threads)
-        with self.estimator._progress(len(self.rounds) * n_members, "round") as bar:
+        with self.estimator._progress(sum(map(len, self.rounds)), "round") as bar:
             boost = self._boost_in_step if self.supervisor.is_needed else self._boost_apart
             return boost(bins, bar.update)
 
@@ -160,6 +181,8 @@ class Fitting:
                 if reason := self.supervisor.review(runs, boosters, units):
                     self.stopped_by = reason
                     break
+            if self.order.times is not None:
+                self.supervisor = self.supervisor.remembering(runs, boosters)
         return runs
 
     def _members_at_once(self) -> int:
@@ -182,7 +205,8 @@ class Fitting:
             if last is not None and has_scorer:
                 self.supervisor.require_same("scoring", now.verdicts, last.verdicts)
             stopping = self.plan.stopping(self.plan.members[index], abs(self.judging.unit))
-            yield Running(Run(history or History(now), self.rounds, stopping, seed), booster, evaluate)
+            run = Run(history or History(now), self.rounds[index], stopping, seed)
+            yield Running(run, booster, evaluate)
 
     def _seed(self, index: int) -> int:
         return key_for(self.data.seed, "member", index) if index else self.data.seed
@@ -213,7 +237,6 @@ class Fitting:
             "n_iter_": len(sizes),
             "n_trees_per_iteration_": rows.loss.n_trees,
             "do_early_stopping_": self.plan.stops_early,
-            "stopped_by_": self.stopped_by,
             "_stage_sizes": sizes,
             "_link": rows.loss.link,
             "_levels": rows.loss.parameter if rows.loss.link == SORTED else (),

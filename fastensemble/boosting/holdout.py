@@ -77,7 +77,7 @@ def hold_out(data: TrainingSet, fraction: float, n_members: int, order: Order) -
             "Lower it, or set early_stopping=False."
         )
     if order.times is not None:
-        parts = [latest_rows(order.times, order.groups, n_wanted)]
+        parts = [_latest_varied_rows(data.examples.target, order.times, order.groups, n_wanted)]
     elif order.groups is not None:
         parts = _whole_groups(data, order.groups, n_wanted, n_members)
     else:
@@ -112,6 +112,16 @@ def latest_rows(
         subject = "row" if groups is None else "group's first row"
         raise ValueError(f"times is the same for every {subject}, so none is the latest. {ways_out}")
     return min(choices, key=lambda rows: abs(np.log(np.count_nonzero(rows) / n_wanted)))
+
+
+def _latest_varied_rows(
+    target: NDArray[Any], times: NDArray[Any], groups: NDArray[np.intp] | None, n_wanted: int
+) -> Mask:
+    """Rows that all have one target cannot tell a good model from a biased one, so more are taken."""
+    for count in (n_wanted << doubling for doubling in range((len(times) // (2 * n_wanted)).bit_length())):
+        if np.ptp(target[rows := latest_rows(times, groups, count)], axis=0).any():
+            return rows
+    return latest_rows(times, groups, n_wanted)
 
 
 def _whole_groups(data: TrainingSet, groups: NDArray[np.intp], n_wanted: int, n_parts: int) -> list[Mask]:

@@ -39,7 +39,7 @@ class Judging:
     def of_member(self, task: BoostingTask, last: Losses | None) -> list[tuple[Rows, Judge]]:
         """Each set's rows and judge, which goes on from `last`. Empty if the member's loss will do."""
         n_sets = len(self.rows.parts) - 1
-        if n_sets == 0 and self.has_scorer:
+        if n_sets == 0 and self.has_scorer and task.is_validation.any():
             held_out = np.flatnonzero(task.is_validation)
             return [(held_out, self._by_scorer(0, held_out, held_out))]
         if n_sets == 1 and not self.has_scorer and self.rows.function is None:

@@ -1,6 +1,5 @@
 """Offsets: a known part of each row's raw score, which the trees add to."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,7 @@ from fastensemble.data.device import import_cupy, is_on_device, to_host
 from fastensemble.data.outputs import has_several_columns
 from fastensemble.data.sources import as_array
 from fastensemble.data.targets import numbers_of, read_vector, refuse_rows
-from fastensemble.data.training import TrainingSet
-from fastensemble.losses import CustomLoss, Loss
+from fastensemble.losses import Loss
 from fastensemble_kernels.cpu import links
 
 Floats = NDArray[np.float64]
@@ -55,19 +53,6 @@ def linked(raw: Any, offset: Floats | float, link: int) -> Any:
 
 def residuals(y: Floats, offset: Floats | None) -> Floats:
     return y if offset is None else y - (offset if y.ndim == 2 else offset[:, 0])
-
-
-def net_of_offset(data: TrainingSet, loss: Loss, offset: Floats | None) -> TrainingSet:
-    """For encoding categories: rates or residuals, so that no level gets credit for its rows' offsets."""
-    if offset is None or not data.schema.level_counts or loss.takes_labels or isinstance(loss, CustomLoss):
-        return data
-    y, weights = data.examples.target, data.examples.weights
-    if loss.is_linear:
-        return replace(data, examples=replace(data.examples, target=residuals(y, offset)))
-    exposure = np.exp((2 - loss.parameter) * offset).mean(axis=1)
-    weights = exposure if weights is None else exposure * (weights / weights.max())
-    rates = (y.reshape(len(y), -1) * np.exp(-offset)).reshape(y.shape)
-    return replace(data, examples=replace(data.examples, target=rates, weights=weights))
 
 
 def baseline_given(

@@ -36,6 +36,12 @@ class History:
     def first(self, n_rounds: int) -> Self:
         return type(self)(self.before, self.trees[:n_rounds], self.losses[:n_rounds])
 
+    def judged_as(self, other: Self) -> Self:
+        """With the validation losses and verdicts of a history of the same length."""
+        pairs = zip(self.losses, other.losses, strict=True)
+        losses = [judged._replace(training=own.training) for own, judged in pairs]
+        return type(self)(other.before, self.trees, losses)
+
     def nodes(self) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """Of all the trees end to end, and how many each has, as (rounds, trees in a round)."""
         sizes = np.array([[len(tree) for tree in trees] for trees in self.trees])

@@ -1,6 +1,5 @@
 """scikit-learn's scorers: on the scores that a fit has at hand, and on models that need an offset."""
 
-import copy
 import inspect
 import math
 from collections.abc import Callable
@@ -36,14 +35,20 @@ SCORER_NAME = Accepted(
 class RowScorer:
     """The estimator's `scoring` on some of the rows of a part, from their raw scores.
 
-    The scorer gets a copy of the estimator, whose methods answer from those scores.
+    The scorer gets an unfitted copy of the estimator, whose predictions come from those scores.
     """
 
     def __init__(
         self, estimator: Any, data: TrainingSet, loss: Loss, part: Part, rows: NDArray[np.intp]
     ) -> None:
         self.scoring, self.scorer, examples = estimator.scoring, get_scorer(estimator.scoring), part.examples
-        self.stand_in = copy.copy(estimator)
+        if self.scoring == "neg_log_loss" and data.label_pairs:
+            raise ValueError(
+                "scoring='neg_log_loss' takes several labels for classes that exclude each other. Leave "
+                "scoring at 'loss', which is the mean of the labels' log losses."
+            )
+        self.stand_in = type(estimator)(**estimator.get_params(deep=False))  # without an earlier fit's trees
+        self.stand_in._outputs = data.outputs
         self.stand_in._link, self.stand_in._levels = loss.link, loss.parameter if loss.link == SORTED else ()
         if (classes := data.label_pairs or data.classes) is not None:
             self.stand_in.classes_ = classes

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from fastensemble.backends.boosting_task import Booster
 from fastensemble.boosting.rounds import History, Losses, Run
 from fastensemble.checkpoints import Arrays, Checkpoint
+
+INTERRUPTIONS = ("callbacks", "max_time")  # the parameters that can end a fit before it is complete
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,14 @@ class Stage:
 
 @dataclass(frozen=True)
 class Supervisor:
+    """A fit by `times` has two passes. In a checkpoint, the second has a `label`, beside the `first_pass`."""
+
     callbacks: Sequence[Any]
     max_time: float | None
     checkpoint: Checkpoint | None
     started: float
+    label: str = ""
+    first_pass: Arrays = field(default_factory=dict)
 
     @property
     def is_needed(self) -> bool:
@@ -50,7 +56,7 @@ class Supervisor:
         """The name of the parameter that ends the fit here, if any. `units` are of losses and of verdicts."""
         goes_on = not all(run.is_done for run in runs)
         if self.checkpoint is not None and goes_on and (is_saved := self.checkpoint.is_due):
-            self.checkpoint.write(_state(runs, boosters))
+            self.checkpoint.write(self._state(runs, boosters))
         stage = self._stage(runs, *units)
         answers = [callback(stage) for callback in self.callbacks]
         if not goes_on:
@@ -62,16 +68,22 @@ class Supervisor:
         else:
             return None
         if self.checkpoint is not None and not is_saved:
-            self.checkpoint.write(_state(runs, boosters))
+            self.checkpoint.write(self._state(runs, boosters))
         return reason
+
+    def remembering(self, runs: Sequence[Run], boosters: Sequence[Booster]) -> Self:
+        return self if self.checkpoint is None else replace(self, first_pass=self._state(runs, boosters))
+
+    def for_regrowing(self) -> Self:
+        """Callbacks have seen every stage already, and would get no validation scores."""
+        return replace(self, callbacks=(), label="regrown ")
 
     def saved_member(self, index: int) -> tuple[History, NDArray[np.float32]] | None:
         """With the scores at the end of its history."""
-        if self.checkpoint is None or not self.checkpoint.saved:
+        names = self._names(index)
+        if self.checkpoint is None or names[0] not in self.checkpoint.saved:
             return None
-        nodes, sizes, losses, scores = (
-            self.checkpoint.saved.pop(f"{name} {index}") for name in ("nodes", "sizes", "losses", "scores")
-        )
+        nodes, sizes, losses, scores = map(self.checkpoint.saved.pop, names)
         trees = iter(np.split(nodes, np.cumsum(sizes)[:-1]))
         before, *after = (Losses(each[0], each[1], tuple(each[2:])) for each in losses.tolist())
         return History(before, [[next(trees) for _ in own] for own in sizes], after), scores
@@ -91,14 +103,16 @@ class Supervisor:
             seconds=time.monotonic() - self.started,
         )
 
+    def _names(self, index: int) -> list[str]:
+        return [f"{self.label}{name} {index}" for name in ("nodes", "sizes", "losses", "scores")]
 
-def _state(runs: Sequence[Run], boosters: Sequence[Booster]) -> Arrays:
-    state = {}
-    for index, (run, booster) in enumerate(zip(runs, boosters, strict=True)):
-        state[f"nodes {index}"], state[f"sizes {index}"] = run.history.nodes()
-        losses = [run.history.before, *run.history.losses]
-        state[f"losses {index}"] = np.array(
-            [(each.training, each.validation, *each.verdicts) for each in losses]
-        )
-        state[f"scores {index}"] = booster.scores(slice(None))
-    return state
+    def _state(self, runs: Sequence[Run], boosters: Sequence[Booster]) -> Arrays:
+        state = dict(self.first_pass)
+        for index, (run, booster) in enumerate(zip(runs, boosters, strict=True)):
+            history = run.history
+            losses = [
+                (each.training, each.validation, *each.verdicts) for each in (history.before, *history.losses)
+            ]
+            arrays = *history.nodes(), np.array(losses), booster.scores(slice(None))
+            state.update(zip(self._names(index), arrays, strict=True))
+        return state

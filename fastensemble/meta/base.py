@@ -73,6 +73,11 @@ class MetaEstimator(BaseEstimator):
             raise ValueError(f"{subject} of {type(self).__name__} must be a {kind}, but is {learner!r}.")
 
     def _check_routing(self, fit_params: dict[str, Any]) -> None:
+        if "offset" in fit_params:
+            raise ValueError(
+                f"{type(self).__name__} takes no offset, because its members could not predict with one. "
+                "Fit the rate with the exposure as sample_weight, or subtract the offset from y."
+            )
         if fit_params and not routes_metadata():
             raise ValueError(
                 f"{type(self).__name__}.fit got {sorted(fit_params)}. To pass arguments on to the members, "

@@ -66,16 +66,15 @@ def part_of(X: Any, rows: NDArray[np.intp] | None = None, columns: NDArray[Any] 
 
 
 def rows_of_parameters(parameters: dict[str, Any], rows: NDArray[np.intp], n_rows: int) -> dict[str, Any]:
-    """Those that have one value for each row lose the other rows."""
+    """Those that have a value for each row lose the others. A validation set may be as long by chance."""
 
-    def is_by_row(value: Any) -> bool:
-        return (
-            (len(value),) == (n_rows,)
-            if isinstance(value, list)
-            else getattr(value, "shape", ())[:1] == (n_rows,)
-        )
+    def is_by_row(name: str, value: Any) -> bool:
+        shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
+        return shape[:1] == (n_rows,) and not name.endswith("_val")
 
-    return {name: part_of(value, rows) if is_by_row(value) else value for name, value in parameters.items()}
+    return {
+        name: part_of(value, rows) if is_by_row(name, value) else value for name, value in parameters.items()
+    }
 
 
 def in_training_order(X: Any, schema: Schema | None, estimator_name: str) -> Any:
