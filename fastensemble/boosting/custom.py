@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import optimize
 
-from fastensemble.boosting.offsets import baseline_given
+from fastensemble.boosting.offsets import baseline_given, root_between
 from fastensemble.data.targets import refuse_rows
 from fastensemble.data.weights import power_of_two_near
 from fastensemble.losses import Loss, ScaledTarget
@@ -142,7 +141,7 @@ def _best_constant(derivatives: Derivatives, raw: Floats, output: int, shares: F
         if not np.isfinite(slope(far)):
             far = (near + far) / 2
         elif slope(far) * far >= 0:
-            return optimize.brentq(slope, near, far, xtol=1e-300, rtol=1e-13, disp=False)
+            return root_between(slope, near, far, xtol=1e-300, rtol=1e-13, disp=False)
         else:
             near, far = far, 4 * far
     return 0.0

@@ -83,6 +83,8 @@ def hold_out(data: TrainingSet, fraction: float, n_members: int, order: Order) -
     else:
         return _random_rows(data, n_wanted, n_members)
     units = np.arange(n_rows) if order.groups is None else order.groups
+    is_light = ~np.isin(units, units[_dominant_rows(data.examples.user_weights, n_wanted)])
+    parts = [part & is_light if (part & is_light).any() else part for part in parts]
     parts = [_sparing_every_class(data, part, units) for part in parts]
     if not (parts := [part for part in parts if part.any()]):
         raise ValueError(f"No class can spare any of the {order.names} for validation. {WAYS_OUT}")

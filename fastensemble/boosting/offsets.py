@@ -1,5 +1,6 @@
 """Offsets: a known part of each row's raw score, which the trees add to."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,12 @@ def _logistic_baseline(shares: Floats, offset: Floats, log_odds: float) -> float
     def excess(baseline: float) -> float:
         return (shares * special.expit(baseline + offset)).sum() - special.expit(log_odds)
 
-    return optimize.brentq(excess, log_odds - offset.max() - 1, log_odds - offset.min() + 1)
+    return root_between(excess, log_odds - offset.max() - 1, log_odds - offset.min() + 1)
+
+
+def root_between(function: Callable[[float], float], one: float, other: float, **options: Any) -> float:
+    """SciPy keeps its first argument in a reference cycle, which must not keep arrays of all the rows."""
+    return optimize.brentq(lambda x, passed: passed(x), one, other, args=(function,), **options)
 
 
 def _softmax_baseline(class_shares: Floats, shares: Floats, offset: Floats, usual: Floats) -> Floats:

@@ -70,8 +70,10 @@ class RowScorer:
             ) from None
 
     def __call__(self, raw: NDArray[np.float64]) -> float:
+        known = self.X  # through `self`, the stand-in would keep the rows in a reference cycle
+
         def predictions(X: Any, link: int, offset: Any) -> NDArray[np.float64]:
-            if X is not self.X:
+            if X is not known:
                 raise ValueError(
                     "during a fit, the estimator can predict only the X that the scorer is given"
                 )

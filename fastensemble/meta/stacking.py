@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.model_selection import TimeSeriesSplit
@@ -69,7 +70,8 @@ class Stacking(Committee):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The final estimator's prediction for each row."""
-        return self.final_estimator_.predict(self._meta_table(X))
+        final, table = self._final_with_table(X)
+        return final.predict(table)
 
     def transform(self, X: Any) -> Any:
         """What the final estimator gets: the members' predictions, and any columns passed through."""
@@ -176,6 +178,14 @@ class Stacking(Committee):
         table = np.hstack(_blocks(self._outputs(X, self.stack_method_), self.stack_method_, self._classes()))
         return in_front_of(X, table, self._meta_names) if self._passes_through else table
 
+    def _final_with_table(self, X: Any) -> tuple[Any, Any]:
+        """The default gets a sparse table, because a dense product rounds a row by the size of its batch."""
+        final, table = self.final_estimator_, self._meta_table(X)
+        if not isinstance(self._final, dict):
+            return final, table
+        vars(final).pop("feature_names_in_", None)
+        return final, sparse.csr_array(check_array(table, accept_sparse=True, dtype=np.float64))
+
     def _smaller_stacks(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> list[Self]:
         """Fitted stacks of the first member, the first two, and so on."""
         stacks = []
@@ -205,12 +215,12 @@ class StackingClassifier(ClassifierMixin, Stacking):
     @available_if(_final_has("predict_proba"))
     def predict_proba(self, X: Any) -> Floats:
         """The final estimator's probabilities, in the order of `classes_`."""
-        return outputs_of(self.final_estimator_, self._meta_table(X), "predict_proba", self.classes_)
+        return outputs_of(*self._final_with_table(X), "predict_proba", self.classes_)
 
     @available_if(_final_has("decision_function"))
     def decision_function(self, X: Any) -> Floats:
         """The final estimator's scores: (rows,) for two classes, and (rows, classes) for more."""
-        scores = outputs_of(self.final_estimator_, self._meta_table(X), "decision_function", self.classes_)
+        scores = outputs_of(*self._final_with_table(X), "decision_function", self.classes_)
         return scores[:, 1] if self.n_classes_ == 2 else scores
 
     def _default_final(self) -> Any:

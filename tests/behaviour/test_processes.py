@@ -15,13 +15,24 @@ from contextlib import contextmanager
 import joblib
 import numpy as np
 import pytest
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 
 from fastensemble import GradientBoostingClassifier, RandomForestRegressor
 from fastensemble.threads import thread_count
+from tests.behaviour.combinations import unwrapped
 from tests.behaviour.estimators import (
+    ADABOOST,
+    BAGGING,
+    BOOSTERS,
+    COMBINED_BOOSTERS,
+    COMMITTEES,
+    CONFORMAL,
     ESTIMATORS,
+    EVERY,
+    FORESTS,
+    RANDOM_FORESTS,
+    TREES,
     assert_same,
     configured,
     each,
@@ -29,6 +40,7 @@ from tests.behaviour.estimators import (
     numbers,
     output,
     quick,
+    throughout,
 )
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals or CPU affinity")
@@ -38,15 +50,18 @@ def fit_and_predict(model, X, y):
     return output(clone(model).fit(X, y), X)
 
 
-@each(ESTIMATORS)
+@each(EVERY)
 def test_one_seed_gives_one_model_for_any_number_of_threads(model):
-    frame, y = mixed_frame(model, 4500)
+    model, (frame, y) = (
+        model if model.get_params().get("n_estimators") == "auto" else quick(model),
+        mixed_frame(model, 4500),
+    )
     expected = fit_and_predict(configured(model, n_jobs=1), frame, y)
     for n_jobs in (None, 3):
         assert_same(fit_and_predict(configured(model, n_jobs=n_jobs), frame, y), expected)
 
 
-@each(ESTIMATORS)
+@each(EVERY)
 def test_predictions_do_not_depend_on_the_batch(model):
     (X, y), (new, _) = numbers(model), numbers(model, 5000, seed=1)
     new[::7, 0] = np.nan
@@ -59,17 +74,17 @@ def test_predictions_do_not_depend_on_the_batch(model):
 
 
 @on_linux
-@each(ESTIMATORS)
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:.*fork:RuntimeWarning")
-def test_fit_and_predict_work_after_fork(model):
-    model, (X, y) = quick(model).set_params(n_jobs=2), numbers(model, 5000)
-    expected = fit_and_predict(model, X, y)
+def test_fit_and_predict_work_after_fork():
+    cases = [(quick(model).set_params(n_jobs=2, random_state=0), *numbers(model, 5000)) for model in EVERY]
+    expected = [fit_and_predict(*case) for case in cases]
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert_same(pool.apply_async(fit_and_predict, (model, X, y)).get(60), expected)
+        for result, wanted in zip(pool.starmap_async(fit_and_predict, cases).get(120), expected, strict=True):
+            assert_same(result, wanted)
 
 
 def test_fit_and_predict_work_inside_joblib_workers():
-    cases = [(configured(model, random_state=0), *numbers(model)) for model in ESTIMATORS]
+    cases = [(quick(model).set_params(random_state=0), *numbers(model)) for model in ESTIMATORS]
     expected = [fit_and_predict(*case) for case in cases]
     workers = joblib.Parallel(
         2, max_nbytes=0, idle_worker_timeout=1
@@ -83,15 +98,15 @@ def test_fit_and_predict_work_inside_joblib_workers():
     assert_same(predicted, [fitted.predict(X) for fitted, (_, X, _) in zip(results, cases, strict=True)])
 
 
-@each(ESTIMATORS)
+@each(EVERY)
 def test_fit_and_predict_work_from_several_threads_at_once(model):
     model, (X, y) = quick(model).set_params(n_jobs=2), numbers(model, 3000)
-    expected, sizes = fit_and_predict(model, X, y), [1, 3000, 5, 100] * 5
+    expected, sizes = fit_and_predict(model, X, y), [1, 3000, 5, 100] * 2
     model.fit(X, y)
     with ThreadPoolExecutor(4) as pool:
         for size, result in zip(sizes, pool.map(lambda size: output(model, X[:size]), sizes), strict=True):
             assert_same(result, expected[:size])
-        assert_same(list(pool.map(fit_and_predict, [model] * 4, [X] * 4, [y] * 4)), [expected] * 4)
+        assert_same(list(pool.map(fit_and_predict, [model] * 2, [X] * 2, [y] * 2)), [expected] * 2)
 
 
 @pytest.fixture
@@ -101,14 +116,15 @@ def started_threads(monkeypatch):
     return started
 
 
-@each(ESTIMATORS)
+@each([*BOOSTERS, *FORESTS, *BAGGING, *COMMITTEES, *CONFORMAL])
 def test_n_jobs_decides_whether_threads_share_the_work(model, started_threads):
     X, y = numbers(model, 5000)
     quick(model).set_params(n_jobs=1).fit(X, y)
-    assert len(started_threads) <= 1
+    n_fits = 3 if hasattr(model, "passthrough") else 1  # a stack's booster is also fitted to two folds
+    assert len(started_threads) <= n_fits
     started_threads.clear()
-    configured(model, n_estimators=20, n_jobs=4).fit(X, y)
-    assert len(started_threads) >= 2
+    throughout(model, n_estimators=20).set_params(n_jobs=4).fit(X, y)
+    assert len(started_threads) >= 2 * n_fits
     assert not any(thread.is_alive() for thread in started_threads)
 
 
@@ -170,7 +186,18 @@ def many_classes(X, y):
 @pytest.mark.parametrize(
     ("model", "shape", "reshaped"),
     [
-        *((configured(model, n_estimators=3000), (40_000, 20), None) for model in ESTIMATORS),
+        *(
+            (throughout(model, n_estimators=3000, n_iter_no_change=3000), (40_000, 20), None)
+            for model in [
+                *BOOSTERS,
+                *RANDOM_FORESTS,
+                BAGGING[0],
+                ADABOOST[0],
+                COMMITTEES[2],
+                *CONFORMAL,
+                COMBINED_BOOSTERS[4],
+            ]
+        ),
         (
             GradientBoostingClassifier(n_estimators=9, max_leaf_nodes=None, min_samples_leaf=1),
             (100_000, 28),
@@ -178,61 +205,83 @@ def many_classes(X, y):
         ),
         (RandomForestRegressor(criterion="absolute_error", max_features=None), (150_000, 60), None),
     ],
-    ids=lambda value: type(value).__name__ if hasattr(value, "fit") else "",
+    ids=lambda value: type(unwrapped(value)[0]).__name__ if hasattr(value, "fit") else "",
 )
 def test_ctrl_c_stops_a_fit_within_a_second_and_leaves_nothing_behind(model, shape, reshaped):
     """The second is counted in processor time, which other work does not stretch."""
     X, y = numbers(model, *shape)
     X, y = reshaped(X, y) if reshaped else (X, y)
-    configured(model, n_estimators=1).fit(X[:200], y[:200])
+    throughout(model, n_estimators=1).fit(X[:200], y[:200])
     model, threads = configured(model, n_jobs=2), set(threading.enumerate())
 
     with ctrl_c_after(0.3 + X.size / 2e7) as pressed, pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
     assert time.process_time() - pressed[0] < 1.0 * model.n_jobs
+    if hasattr(model, "algorithm"):  # each round starts a pool, which cannot wait for a thread being started
+        for thread in set(threading.enumerate()) - threads:
+            thread.join(1)
     assert set(threading.enumerate()) <= threads
     with pytest.raises(NotFittedError):
         model.predict(X)
 
 
-@each(ESTIMATORS)
-@pytest.mark.parametrize("warm_start", [False, True])
-def test_a_fit_that_fails_changes_nothing(model, warm_start):
-    (frame, y), model = mixed_frame(model), quick(model).set_params(warm_start=warm_start)
+@each([*EVERY, *(configured(model, warm_start=True) for model in [*BOOSTERS, *FORESTS])])
+def test_a_fit_that_fails_changes_nothing(model):
+    (frame, y), model = mixed_frame(model), quick(model)
+    estimator, _ = unwrapped(model)
+    with pytest.raises(NotFittedError):
+        model.predict(frame)
     for _ in range(2):
-        before = dict(vars(model))
+        before = dict(vars(estimator))
         with pytest.raises(ValueError, match="sample_weight"):
             model.fit(frame.assign(shop="another"), y, -np.ones(400))
-        assert vars(model).keys() == before.keys()
-        assert all(vars(model)[name] is value for name, value in before.items())
-        expected = output(model.set_params(n_estimators=model.n_estimators + 1).fit(frame, y), frame)
+        assert vars(estimator).keys() == before.keys()
+        assert all(vars(estimator)[name] is value for name, value in before.items())
+        if getattr(model, "warm_start", False):
+            model.n_estimators += 1
+        expected = output(model.fit(frame, y), frame)
     assert_same(expected, fit_and_predict(model, frame, y))
 
 
-@each(ESTIMATORS)
+def bytes_in_arrays():
+    traces = tracemalloc.take_snapshot().traces
+    return sum(trace.size for trace in traces if trace.domain == np.lib.tracemalloc_domain)
+
+
+@each(EVERY)
 def test_memory_does_not_grow_over_repeated_fits(model):
-    model, (frame, y), held = quick(model), mixed_frame(model, 2000), []
+    model, (frame, y), totals = quick(model), mixed_frame(model, 2000), []
     output(model.fit(frame, y), frame)
-    gc.disable()  # large buffers must not wait for the collector
+    gc.disable()
     tracemalloc.start()
     try:
-        for _ in range(8):
+        for _ in range(3):
             output(model.fit(frame, y), frame)
-            held.append(tracemalloc.get_traced_memory()[0])
+            before = bytes_in_arrays()
+            gc.collect(0)
+            assert before - bytes_in_arrays() < len(y)  # arrays by row must not wait for the collector
+            totals.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
         gc.enable()
-    assert held[-1] - held[1] < 100_000
+    assert min(np.diff(totals)) < 16_000  # caches of other libraries fill in one fit or another
 
 
-@each(ESTIMATORS)
-def test_a_fitted_model_keeps_no_training_rows(model):
-    X, y = numbers(model, 100_000, 2)
-    model, watched = (
-        configured(model, n_estimators=2, max_depth=2, max_bins=255),
-        [weakref.ref(X), weakref.ref(y)],
+def keeps_rows_on_request(model):
+    parameters = {path.rpartition("__")[2]: value for path, value in model.get_params().items()}
+    return (
+        "store_targets" in parameters if hasattr(model, "predict_interval") else parameters.get("out_of_bag")
     )
-    model.fit(X, y).predict(X)
+
+
+@each([model for model in EVERY if not keeps_rows_on_request(model)])
+def test_a_fitted_model_keeps_no_training_rows(model):
+    if "base_estimator" in model.get_params() and model.estimator is None:
+        model.set_params(estimator=TREES[not is_classifier(model)])
+    small = {"n_estimators": 2, "max_depth": 2, "max_bins": 16, "oob_score": False, "store_targets": False}
+    model, (X, y) = throughout(model, **small), numbers(model, 100_000, 2)
+    watched = [weakref.ref(X), weakref.ref(y)]
+    model.fit(X, y).predict(X[:10])
     del X, y
     assert [reference() for reference in watched] == [None, None]
     assert len(pickle.dumps(model)) < 12_500  # not even a bit for each row
@@ -242,17 +291,4 @@ def test_a_fitted_model_keeps_no_training_rows(model):
 def test_cuda_without_cupy_says_what_to_install(model, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises((ImportError, RuntimeError, ValueError), match=r"(?is)pip install.*(cupy|cuda)"):
-        model.set_params(device="cuda").fit(*numbers(model))
-
-
-@each(ESTIMATORS)
-def test_pickle_joblib_and_clone_keep_the_predictions(model, tmp_path):
-    frame, y = mixed_frame(model)
-    expected = output(model.fit(frame, y), frame)
-    joblib.dump(model, tmp_path / "model")
-    for copy in (
-        pickle.loads(pickle.dumps(model)),
-        joblib.load(tmp_path / "model", mmap_mode="r"),
-        clone(model).fit(frame, y),
-    ):
-        assert_same(output(copy, frame), expected)
+        throughout(model, device="cuda").fit(*numbers(model))

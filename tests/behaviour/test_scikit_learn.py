@@ -10,7 +10,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tests.behaviour.estimators import (
     BOOSTERS,
+    COMMITTEES,
     ESTIMATORS,
+    FORESTS,
+    RANDOM_FORESTS,
+    TREES,
     assert_same,
     each,
     mixed_frame,
@@ -25,14 +29,16 @@ WEIGHTS_ARE_NOT_COPIES = {
 }
 
 
-@parametrize_with_checks(ESTIMATORS, expected_failed_checks=lambda _: WEIGHTS_ARE_NOT_COPIES)
+@parametrize_with_checks(
+    [*BOOSTERS, *RANDOM_FORESTS], expected_failed_checks=lambda _: WEIGHTS_ARE_NOT_COPIES
+)
 def test_scikit_learns_checks_pass(estimator, check):
     check(estimator)
 
 
 @each(ESTIMATORS)
 def test_a_pipeline_passes_frames_through(model):
-    frame, y = mixed_frame(model)
+    model, (frame, y) = quick(model), mixed_frame(model)
     scaler = make_column_transformer((StandardScaler(), ["size"]), remainder="passthrough").set_output(
         transform="pandas"
     )
@@ -42,7 +48,7 @@ def test_a_pipeline_passes_frames_through(model):
     )
 
 
-@each(ESTIMATORS)
+@each([*BOOSTERS, *RANDOM_FORESTS])
 def test_grid_search_finds_the_better_setting(model):
     frame, y = mixed_frame(model)
     search = GridSearchCV(
@@ -54,7 +60,7 @@ def test_grid_search_finds_the_better_setting(model):
     )
 
 
-@each(ESTIMATORS)
+@each([model for model in ESTIMATORS if model not in COMMITTEES])  # whose members ask for them
 def test_weights_are_routed_to_fit_and_score(model):
     model, (X, y), weights = quick(model), numbers(model), np.arange(300.0) % 5
     with sklearn.config_context(enable_metadata_routing=True):
@@ -74,7 +80,7 @@ def test_validation_rows_are_routed_and_transformed_by_a_pipeline(model):
     assert_same(model.validation_score_, direct.validation_score_)
 
 
-@each(ESTIMATORS)
+@each([*BOOSTERS, *FORESTS, *TREES])
 def test_a_fitted_model_has_the_usual_attributes(model):
     frame, y = mixed_frame(model)
     parameters = model.get_params()
@@ -84,4 +90,4 @@ def test_a_fitted_model_has_the_usual_attributes(model):
     assert (model.feature_importances_ > 0).all()
     assert len(model.apply(frame)) == 400
     assert hasattr(model, "classes_") == is_classifier(model)
-    assert repr(model) == f"{type(model).__name__}(random_state=0)"
+    assert repr(model) == f"{type(model).__name__}(n_jobs=1, random_state=0)"

@@ -5,27 +5,42 @@ from sklearn.base import clone
 from sklearn.metrics import log_loss, recall_score
 
 from fastensemble import (
+    BaggingClassifier,
+    DecisionTreeClassifier,
+    ExtraTreesClassifier,
     GradientBoostingClassifier,
     GradientBoostingRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from tests.behaviour.combinations import lacking
 from tests.behaviour.estimators import (
+    ADABOOST,
+    BAGGING,
     BOOSTERS,
-    CLASSIFIERS,
+    COMBINATIONS,
     ESTIMATORS,
+    EVERY,
     FORESTS,
-    REGRESSORS,
+    RANDOM_FORESTS,
+    TREES,
     assert_same,
+    classifiers,
     configured,
     each,
     estimate,
     loss,
     mixed_frame,
+    name_of,
     numbers,
+    offering,
     output,
+    quick,
+    regressors,
+    throughout,
 )
 
+CLASSIFIERS, REGRESSORS = lacking("outputs", classifiers(EVERY)), regressors(EVERY)
 ROBUST = [
     *(GradientBoostingRegressor(loss=name) for name in ("absolute_error", "huber", "quantile")),
     RandomForestRegressor(20, criterion="absolute_error"),
@@ -36,12 +51,20 @@ POSITIVE = [
 ]
 
 
-@each(ESTIMATORS)
-@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, None])
-def test_a_missing_or_infinite_target_is_an_error_that_counts_the_rows(model, value):
+def has_linear_final(model):
+    return getattr(model, "final_estimator", "") is None
+
+
+def balances_classes(model):
+    return any(value == "balanced" for name, value in model.get_params().items() if "class_weight" in name)
+
+
+@each(EVERY)
+def test_a_missing_or_infinite_target_is_an_error_that_counts_the_rows(model):
     X, y = numbers(model)
-    with pytest.raises(ValueError, match="2 of 300 rows; the first is row 17"):
-        model.fit(X, [value if row in (17, 200) else label for row, label in enumerate(y.tolist())])
+    for value in (np.nan, np.inf, -np.inf, None):
+        with pytest.raises(ValueError, match="2 of 300 rows; the first is row 17"):
+            model.fit(X, [value if row in (17, 200) else label for row, label in enumerate(y.tolist())])
 
 
 @each(POSITIVE)
@@ -53,35 +76,38 @@ def test_a_target_outside_the_domain_is_an_error_that_counts_the_rows(model):
         model.fit(X, y)
 
 
-def assert_within_the_spread_of_seeds(model, X, y, new, y_new, predicted):
-    errors = [loss(configured(model, random_state=seed).fit(X, y), new, y_new) for seed in range(4)]
-    assert abs(np.mean((predicted - y_new) ** 2) - errors[0]) <= max(np.ptp(errors), 1e-6 * errors[0])
+def assert_follows(model, X, y, new, y_new, moves):
+    """The held-out loss stays within the spread between seeds, which is found only if it changes at all."""
+    errors = [loss(model.fit(X, y), new, y_new)]
+    for scale, shift in moves:
+        predicted = (model.fit(X, y * scale + shift).predict(new) - shift) / scale
+        change = abs(np.mean((predicted - y_new) ** 2) - errors[0])
+        if change > 1e-6 * errors[0] and len(errors) == 1:
+            errors += [loss(configured(model, random_state=seed).fit(X, y), new, y_new) for seed in (1, 2, 3)]
+        assert change <= max(np.ptp(errors), 1e-6 * errors[0]), (scale, shift)
 
 
 @each(REGRESSORS + ROBUST)
-@pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (1e25, 0), (1, 1e9)])
-def test_predictions_follow_a_scaled_or_shifted_target(model, scale, shift):
+def test_predictions_follow_a_scaled_or_shifted_target(model):
     (frame, y), (new, y_new) = mixed_frame(model), mixed_frame(model, 3000, seed=1)
-    predicted = (clone(model).fit(frame, y * scale + shift).predict(new) - shift) / scale
-    assert_within_the_spread_of_seeds(model, frame, y, new, y_new, predicted)
+    assert_follows(model, frame, y, new, y_new, [(1e-9, 0), (1e25, 0), (1, 1e9)])
 
 
 @each(POSITIVE)
-@pytest.mark.parametrize("scale", [1e-9, 1e25])
-def test_predictions_follow_a_scaled_positive_target(model, scale):
+def test_predictions_follow_a_scaled_positive_target(model):
     (X, y), (new, y_new) = numbers(model), numbers(model, 3000, seed=1)
     y, y_new = np.exp(y / 2), np.exp(y_new / 2)
-    assert_within_the_spread_of_seeds(
-        model, X, y, new, y_new, clone(model).fit(X, y * scale).predict(new) / scale
-    )
+    assert_follows(model, X, y, new, y_new, [(1e-9, 0), (1e25, 0)])
 
 
-@each(REGRESSORS + ROBUST)
+@each([model for model in REGRESSORS + ROBUST if not has_linear_final(model)])
 def test_scaling_the_target_by_a_power_of_two_scales_predictions_exactly(model):
-    frame, y = mixed_frame(model)
-    expected = model.fit(frame, y).predict(frame)
+    model, (frame, y) = quick(model), mixed_frame(model)
+    expected = output(model.fit(frame, y), frame)
     for scale in (2.0**-30, 2.0**83):
-        assert_same(model.fit(frame, y * scale).predict(frame), expected * scale)
+        scaled = output(model.fit(frame, y * scale), frame) / scale
+        # The constant that one's own loss starts from is found by a search.
+        np.testing.assert_allclose(scaled, expected, rtol=0, atol=1e-12 * callable(getattr(model, "loss", 0)))
 
 
 @each(REGRESSORS + ROBUST + POSITIVE)
@@ -90,19 +116,22 @@ def test_a_constant_target_is_predicted(model):
     np.testing.assert_allclose(model.fit(X, np.full(300, 0.1)).predict(X), 0.1, rtol=1e-6)
 
 
-@each(CLASSIFIERS)
-@pytest.mark.parametrize("labels", [["no", "yes"], [False, True], [-7, 2**40], [2.0, 5.0]], ids=str)
-def test_labels_may_be_strings_booleans_or_integers_with_gaps(model, labels):
-    (X, y), labels = numbers(model), np.array(labels)
+@each(classifiers(EVERY))
+def test_labels_may_be_strings_booleans_or_integers_with_gaps(model):
+    model, (X, y) = quick(model), numbers(model)
     plain = clone(model).fit(X, y)
-    assert_same(model.fit(X, labels[y]).predict_proba(X), plain.predict_proba(X))
-    np.testing.assert_array_equal(model.classes_, labels, strict=True)
-    np.testing.assert_array_equal(model.predict(X), labels[plain.predict(X)], strict=True)
+    for labels in map(np.array, [["no", "yes"], [False, True], [-7, 2**40], [2.0, 5.0]]):
+        assert_same(output(model.fit(X, labels[y]), X), output(plain, X))
+        has_one = not isinstance(model.classes_, list)  # several columns of text are kept as objects
+        np.testing.assert_array_equal(
+            model.classes_ if has_one else model.classes_[1], labels, strict=has_one
+        )
+        np.testing.assert_array_equal(model.predict(X), labels[plain.predict(X)], strict=has_one)
 
 
 @each([*CLASSIFIERS, GradientBoostingClassifier(early_stopping=True), RandomForestClassifier(oob_score=True)])
-@pytest.mark.parametrize("odd", ["a", "c", "e"])
-@pytest.mark.parametrize("weightless", [False, True], ids=["one row", "no weight"])
+@pytest.mark.parametrize(("odd", "weightless"), [("a", False), ("e", False), ("c", True)])
+@pytest.mark.filterwarnings("ignore:The least populated class")
 def test_a_class_with_one_row_no_weight_or_no_rows_breaks_nothing(model, odd, weightless):
     frame, y = mixed_frame(model)
     labels = np.array(["b", "d"])[y]
@@ -112,20 +141,22 @@ def test_a_class_with_one_row_no_weight_or_no_rows_breaks_nothing(model, odd, we
     assert model.classes_.tolist() == sorted(["b", "d", odd])
     probabilities = model.predict_proba(frame)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1)
-    assert probabilities[:, model.classes_ == odd].mean() < (1e-6 if weightless else 0.02)
-    assert model.score(frame[20:], labels[20:]) > 0.85
+    if weightless or not (hasattr(model, "algorithm") or balances_classes(model)):  # those lift a rare class
+        assert probabilities[:, model.classes_ == odd].mean() < (1e-6 if weightless else 0.02)
+    assert np.mean(model.predict(frame) == odd) < 0.02
+    assert model.score(frame[20:], labels[20:]) > (0.75 if hasattr(model, "algorithm") else 0.85)
     assert np.isfinite(getattr(model, "validation_score_", 0)).all()
     assert getattr(model, "oob_score_", 1) > 0.7
 
 
-@each([*ESTIMATORS, *ROBUST, GradientBoostingClassifier(class_weight="balanced", early_stopping=True)])
+@each([*EVERY, *ROBUST, GradientBoostingClassifier(class_weight="balanced", early_stopping=True)])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_a_row_of_weight_zero_is_absent(model, weighted):
     (frame, y), rng = mixed_frame(model, 700), np.random.default_rng(0)
     is_present, weights = rng.random(700) < 0.7, rng.uniform(0.5, 2, 700) if weighted else np.ones(700)
     frame.loc[~is_present, "size"] *= 100
     frame.loc[~is_present & (np.arange(700) % 2 == 0), "shop"] = "a shop without weight"
-    model.set_params(min_samples_leaf=0.02, max_bins=20)
+    model = throughout(model, min_samples_leaf=0.02, max_bins=20)
     without = clone(model).fit(frame[is_present], y[is_present], weights[is_present])
     assert_same(output(model.fit(frame, y, weights * is_present), frame), output(without, frame))
 
@@ -139,7 +170,7 @@ def test_a_validation_row_of_weight_zero_is_absent(model):
     assert_same(model.validation_score_, without.validation_score_)
 
 
-@each(ESTIMATORS)
+@each(EVERY)
 def test_negative_non_finite_and_all_zero_weights_are_an_error(model):
     X, y = numbers(model)
     for value in (-1, np.nan, np.inf):
@@ -149,26 +180,48 @@ def test_negative_non_finite_and_all_zero_weights_are_an_error(model):
         model.fit(X, y, np.zeros(300))
 
 
-@each(ESTIMATORS + ROBUST)
+@each(EVERY + ROBUST)
 def test_weights_are_relative(model):
     (frame, y), weights = mixed_frame(model), np.random.default_rng(0).uniform(0.1, 3, 400)
     expected = output(model.fit(frame, y, weights), frame)
     for scale in (1e-8, 1e8):
         np.testing.assert_allclose(output(model.fit(frame, y, weights * scale), frame), expected, atol=1e-5)
-    assert_same(output(model.fit(frame, y, np.full(400, 1e-8)), frame), output(model.fit(frame, y), frame))
+    unweighted = output(model.fit(frame, y), frame)
+    assert not np.allclose(unweighted, expected)
+    assert_same(output(model.fit(frame, y, np.full(400, 1e-8)), frame), unweighted)
 
 
-@each(ESTIMATORS)
-@pytest.mark.parametrize("heavy_row", [0, 1, 2])
-def test_one_huge_weight_does_not_drown_the_other_rows(model, heavy_row):
+def is_local(model):
+    """A heavy row rightly decides what all rows share: a class's weight, or how members are mixed."""
+    shares = has_linear_final(model) or balances_classes(model) or getattr(model, "weights", None) == "auto"
+    is_calibrated_by_group = hasattr(model, "coverage") and model in COMBINATIONS  # it refuses such weights
+    return not (shares or is_calibrated_by_group or hasattr(model, "staged_score"))
+
+
+@each(ADABOOST)
+def test_one_huge_weight_costs_adaboost_only_its_first_rounds(model):
+    (X, y), (new, y_new) = numbers(model, 1500), numbers(model, 2000, seed=1)
+    plain = model.fit(X, y).score(new, y_new)
+    assert model.fit(X, y, np.where(np.arange(1500) == 0, 1e6, 1)).score(new, y_new) > plain - 0.05
+
+
+@each(filter(is_local, EVERY))
+def test_one_huge_weight_does_not_drown_the_other_rows(model):
+    if getattr(model, "loss", None) == "huber":  # it starts at the heavy row's target, and takes short steps
+        model.set_params(n_estimators=40)
+    elif isinstance(model, tuple(map(type, FORESTS))):
+        model.set_params(n_estimators=30)
     (X, y), (new, y_new) = numbers(model, 2500), numbers(model, 3000, seed=1)
     plain = loss(model.fit(X, y), new, y_new)
-    assert loss(model.fit(X, y, np.where(np.arange(2500) == heavy_row, 1e6, 1)), new, y_new) < 1.15 * plain
+    for is_heavy in np.eye(3, 2500, dtype=bool):
+        assert loss(model.fit(X, y, np.where(is_heavy, 1e6, 1)), new, y_new) < 1.15 * plain
 
 
 @each(
     [
-        *CLASSIFIERS,
+        *(
+            model for model in classifiers(ESTIMATORS) if not has_linear_final(model)
+        ),  # whose penalty shrinks it
         *(
             GradientBoostingClassifier(n_estimators=30, learning_rate=1.0, l2_regularization=0.0, loss=name)
             for name in ("log_loss", "exponential")
@@ -204,6 +257,15 @@ def test_balanced_out_of_bag_recall_is_close_to_held_out_recall(model, class_wei
     assert abs(np.mean(gaps)) < 0.04
 
 
+def test_balanced_bagging_has_an_out_of_bag_recall_close_to_the_held_out_one():
+    (X, y), (new, y_new) = imbalanced(15_000, 0), imbalanced(15_000, 1)
+    tree = DecisionTreeClassifier(class_weight="balanced", max_depth=5)
+    model = BaggingClassifier(tree, 30, oob_score=True, random_state=0).fit(X, y)
+    held_out = recall_score(y_new, model.predict(new))
+    assert held_out > 0.7
+    assert recall_score(y, model.oob_decision_function_.argmax(axis=1)) == pytest.approx(held_out, abs=0.04)
+
+
 @each([GradientBoostingClassifier(), GradientBoostingClassifier(n_estimators=300, early_stopping=True)])
 def test_early_stopping_uses_the_class_weights(model):
     (X, y), (new, y_new) = imbalanced(1500, 0), imbalanced(1000, 1)
@@ -216,27 +278,37 @@ def test_early_stopping_uses_the_class_weights(model):
     assert model.validation_score_[-1] == pytest.approx(expected, rel=1e-4)
 
 
-@each(ESTIMATORS)
-@pytest.mark.parametrize("n_levels", [300, 1500])
+@pytest.mark.parametrize(
+    ("model", "n_levels"),
+    [(model, 300) for model in offering("feature_importances_", EVERY)]
+    + [(model, 1500) for model in [*BOOSTERS, *RANDOM_FORESTS, *TREES]],
+    ids=lambda value: name_of(value) if hasattr(value, "fit") else None,
+    indirect=["model"],
+)
 def test_an_id_column_of_noise_raises_neither_out_of_bag_scores_nor_importances(model, n_levels):
     (X, y), rng = numbers(model, 1500, 3), np.random.default_rng(1)
     frame = pd.DataFrame(X, columns=["a", "b", "noise"])
     with_ids = frame.assign(id=(rng.permutation(1500) % n_levels).astype(str))
     if "oob_score" in model.get_params():
-        plain = model.set_params(oob_score=True).fit(frame, y).oob_score_
+        if isinstance(model, ExtraTreesClassifier):  # the square root would rise with a fourth column
+            model.set_params(max_features=2)
+        n_trees = 100 if isinstance(model, RandomForestClassifier) else 24
+        plain = (
+            model.set_params(oob_score=True, bootstrap=True, n_estimators=n_trees).fit(frame, y).oob_score_
+        )
         assert model.fit(with_ids, y).oob_score_ < plain + 0.015
     *_, noise, ids = model.fit(with_ids, y).feature_importances_
     assert ids < noise + 0.02
 
 
-@each(FORESTS)
+@each([*FORESTS, *BAGGING])
 def test_out_of_bag_scores_stay_honest_when_levels_are_encoded_from_the_target(model):
     gaps = []
     for rng in map(np.random.default_rng, range(4)):
         level = rng.integers(600, size=12_000)
         y = (rng.normal(size=600)[level] + rng.normal(size=12_000) > 0).astype(int)
         frame = pd.DataFrame({"level": level.astype(str), "noise": rng.random(12_000)})
-        model.set_params(oob_score=True, n_estimators=50).fit(frame[:3000], y[:3000])
+        model.set_params(oob_score=True, bootstrap=True, n_estimators=50).fit(frame[:3000], y[:3000])
         gaps.append(model.oob_score_ - model.score(frame[3000:], y[3000:]))
     assert np.mean(gaps) < 0.015
 

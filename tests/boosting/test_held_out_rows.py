@@ -132,3 +132,46 @@ def test_rows_of_weight_zero_need_no_group():
 def test_groups_and_times_that_cannot_be_used_are_refused(parameters, arguments, message):
     with pytest.raises(ValueError, match=message):
         GradientBoostingRegressor(**parameters).fit(*patients(20, 6), **arguments)
+
+
+def shifted_at_the_end(n_rows=600):
+    """A level that occurs only in the latest rows, and raises their targets."""
+    (X, y), times = curved(n_rows), np.arange(n_rows)
+    is_late = times >= 0.92 * n_rows
+    return (
+        pd.DataFrame(X).rename(columns=str).assign(shop=np.where(is_late, "new", "old")),
+        y + 3 * is_late,
+        times,
+    )
+
+
+@pytest.mark.parametrize("parameters", [{}, {"n_estimators": 200}, {"scoring": "r2"}], ids=str)
+def test_the_latest_rows_are_trained_on_in_the_end(parameters):
+    frame, y, times = shifted_at_the_end()
+    model = quick_default(**parameters).fit(frame, y, times=times)
+    new = frame[:100].assign(shop="new")
+    assert np.mean(model.predict(new) - model.predict(frame[:100])) > 0.5  # an unseen level would add 0
+    assert model.train_score_.shape == model.validation_score_.shape == (model.n_estimators_,)
+    assert model.stopped_by_ == "early_stopping"
+
+
+def test_times_give_the_model_of_all_the_rows_and_the_losses_of_rows_that_were_unseen():
+    frame, y, times = shifted_at_the_end()
+    model = quick_default(n_estimators=200).fit(frame, y, times=times)
+    whole = quick_default(n_estimators=model.n_estimators_).fit(frame, y)
+    np.testing.assert_array_equal(model.predict(frame), whole.predict(frame))
+    np.testing.assert_array_equal(model.train_score_, whole.train_score_)
+    assert model.validation_score_[-1] > 2 * mean_squared_error(y[-60:], model.predict(frame[-60:]))
+
+
+def test_latest_rows_of_a_single_class_are_joined_by_earlier_ones():
+    times = np.arange(1000)
+    y = (times % 5 == 0) & (times < 850)
+    assert (held_out(y, times=times, kind=GradientBoostingClassifier) == (times >= 800)).all()
+
+
+def test_a_late_row_that_outweighs_the_others_does_not_decide_alone():
+    (X, y), times = curved(600), np.arange(600)
+    plain = quick_default().fit(X, y, times=times)
+    heavy = quick_default().fit(X, np.append(y[:-1], 0), np.where(times == 599, 1e6, 1), times=times)
+    assert heavy.score(*curved(600, seed=1)) > plain.score(*curved(600, seed=1)) - 0.1

@@ -193,3 +193,37 @@ def test_a_pipeline_routes_offsets_to_a_scorer_of_probabilities_and_groups_to_th
         expected = log_loss(y[rows], fitted.predict_proba(X[rows], offset=offset[rows]))
     assert results["test_score"][0] == pytest.approx(-expected)
     assert not fitted[-1].do_early_stopping_
+
+
+@pytest.mark.parametrize("kind", ["two classes", "three classes", "labels", "own loss"])
+def test_levels_are_ranked_by_what_the_offset_leaves_for_every_loss(kind):
+    """The offset knows most of each level's effect, so the levels' mean targets say little of the rest."""
+    rng = np.random.default_rng(0)
+    level, n_scores = rng.integers(300, size=16_000), {"three classes": 3, "labels": 2}.get(kind, 1)
+    known, rest = rng.normal(size=(2, 300, n_scores))[:, level]
+    frame, offset = pd.DataFrame({"level": level.astype(str)}), 2 * known
+    if kind == "own loss":
+        model, y = (
+            GradientBoostingRegressor(loss=lambda y, raw: (raw - y, 1.0)),
+            offset + rest + rng.normal(size=rest.shape),
+        )
+    elif kind == "three classes":
+        model, y = GradientBoostingClassifier(), (offset + rest + rng.gumbel(size=rest.shape)).argmax(axis=1)
+    else:
+        model, y = GradientBoostingClassifier(), rng.random(rest.shape) < expit(offset + rest)
+    model.set_params(n_estimators=30, learning_rate=0.2, random_state=0).fit(
+        frame, y.squeeze(), offset=offset
+    )
+    learned = sum(np.column_stack([tree.predict(frame) for tree in trees]) for trees in model.estimators_)
+    if kind == "three classes":
+        rest = rest - rest.mean(axis=1, keepdims=True)
+    assert np.corrcoef(learned[:, 0], rest[:, 0])[0, 1] > 0.7
+
+
+@pytest.mark.parametrize(
+    ("argument", "advice"),
+    [("eval_set", "X_val and y_val"), ("init_score", "offset"), ("eval_metric", "scoring")],
+)
+def test_another_librarys_argument_is_answered_with_ours(argument, advice):
+    with pytest.raises(TypeError, match=f"{argument}.*{advice}"):
+        GradientBoostingRegressor().fit([[0], [1]], [0, 1], **{argument: None})

@@ -142,3 +142,12 @@ def test_a_model_fitted_with_functions_is_saved_without_them(tmp_path):
     np.testing.assert_array_equal(loaded.predict_proba(NEW), model.predict_proba(NEW))
     with pytest.raises(ValueError, match="was a function"):
         loaded.fit(X, Y > 0)
+
+
+def test_outputs_of_any_scales_are_learned_as_with_the_built_in_loss():
+    targets = np.column_stack([1e6 * Y, X[:, 3]])
+    own, built_in = (
+        booster_for("squared_error", n_estimators=15, loss=loss).fit(X, targets).predict(X) / [1e6, 1]
+        for loss in (squared_error, "squared_error")
+    )
+    np.testing.assert_allclose(own, built_in, atol=0.02)

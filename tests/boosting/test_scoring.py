@@ -129,3 +129,22 @@ def test_a_warm_start_keeps_the_curves_of_several_sets():
 def test_what_cannot_be_scored_is_refused(parameters, arguments, message):
     with pytest.raises(ValueError, match=message):
         GradientBoostingRegressor(**parameters).fit(X, Y, **arguments)
+
+
+def test_a_scorer_is_not_shown_the_trees_of_an_earlier_fit():
+    model = quick_default(n_estimators=3).fit(X, Y)
+    with pytest.raises(ValueError, match="not fitted"):
+        model.set_params(scoring=lambda model, X, y: model.shap_values(X).sum()).fit(X, -Y)
+
+
+def test_a_scorer_may_call_score_with_several_labels_of_text():
+    words = np.where(X[:, :2] > 0, "yes", "no")
+    model = quick_default(
+        GradientBoostingClassifier, n_estimators=3, scoring=lambda model, *rows: model.score(*rows)
+    )
+    assert model.fit(X, words, X_val=X, y_val=words).validation_score_[-1] == model.score(X, words)
+
+
+def test_the_log_loss_of_classes_is_not_used_for_several_labels():
+    with pytest.raises(ValueError, match=r"neg_log_loss.*'loss'"):
+        GradientBoostingClassifier(scoring="neg_log_loss").fit(X, X[:, :2] > 0)

@@ -253,3 +253,40 @@ def test_a_path_that_cannot_be_written_is_refused_before_any_round(tmp_path):
         GradientBoostingRegressor(checkpoint=tmp_path / "absent" / "progress", callbacks=[kill_at(1)]).fit(
             X, Y
         )
+
+
+@pytest.mark.parametrize(
+    "parameters", [{}, {"scoring": "r2"}, {"loss": squared_error}], ids=["loss", "scorer", "own loss"]
+)
+def test_growing_again_on_the_latest_rows_is_resumed_too(parameters, tmp_path):
+    model, times = quick_default(n_estimators=4, **parameters), np.arange(300)
+    whole = clone(model).fit(FRAME, Y, times=times)
+    model.set_params(checkpoint=tmp_path / "progress", max_time=1e-9)
+    reasons = [model.fit(FRAME, Y, times=times).stopped_by_ for _ in range(7)]
+    assert reasons == ["max_time"] * 6 + ["n_estimators"]
+    assert_same_fit(model, whole)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_each_fit_of_a_search_has_its_own_file_in_a_folder(tmp_path):
+    models = [interrupted(quick_default(max_depth=depth), tmp_path, X, Y) for depth in (2, 3)]
+    assert len(list(tmp_path.iterdir())) == 2
+    for model in models:
+        stages = []
+        model.set_params(callbacks=[stages.append], checkpoint_interval=60).fit(X, Y)
+        assert stages[0].n_estimators == 4
+        assert_same_fit(model, quick_default(max_depth=model.max_depth).fit(X, Y))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_next_run_removes_what_a_kill_during_a_write_left(tmp_path):
+    script = (
+        "import os, sys; from tests.boosting.boosters import curved, quick_default; "
+        "arm = lambda stage: setattr(os, 'fsync', lambda _: os._exit(9)); "
+        "quick_default(checkpoint=sys.argv[1], checkpoint_interval=0, callbacks=[arm]).fit(*curved(300))"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", script, tmp_path / "progress"], env=environment)
+    assert len(list(tmp_path.iterdir())) == 2
+    assert_same_fit(quick_default(checkpoint=tmp_path / "progress").fit(X, Y), quick_default().fit(X, Y))
+    assert list(tmp_path.iterdir()) == []

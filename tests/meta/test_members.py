@@ -95,3 +95,27 @@ def test_workers_share_the_cores_and_change_no_prediction():
         fe.BaggingRegressor(LinearSVR(tol=0.1), 4, n_jobs=n, random_state=0).fit(X, y) for n in (1, 2)
     )
     assert_allclose(parallel.predict(X), serial.predict(X), rtol=0)
+
+
+def test_saving_another_librarys_member_is_refused_by_name(tmp_path):
+    with pytest.raises((TypeError, ValueError), match="Ridge"):
+        fe.VotingRegressor([("ridge", Ridge())]).fit(*numbers()).save(tmp_path / "model")
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_offset_is_refused_before_members_are_fitted_that_could_not_predict():
+    (X, y), booster = numbers(), fe.GradientBoostingRegressor(n_estimators=2)
+    with sklearn.config_context(enable_metadata_routing=True):
+        for model in (fe.VotingRegressor([("boost", booster)]), fe.BaggingRegressor(booster)):
+            with pytest.raises(ValueError, match="takes no offset"):
+                model.fit(X, y, offset=y)
+
+
+def test_a_validation_set_as_long_as_the_table_reaches_the_members_whole():
+    (X, y), (new, y_new) = numbers(), numbers(seed=1)
+    with sklearn.config_context(enable_metadata_routing=True):
+        booster = fe.GradientBoostingRegressor(n_estimators=2).set_fit_request(X_val=True, y_val=True)
+        [member] = fe.BaggingRegressor(booster, 1).fit(X, y, X_val=new, y_val=y_new).estimators_
+    assert member.validation_score_[-1] == pytest.approx(
+        np.mean((member.predict(new) - y_new) ** 2), rel=1e-5
+    )
