@@ -17,9 +17,9 @@ from tests.behaviour.estimators import (
     TREES,
     assert_same,
     each,
+    estimate,
     mixed_frame,
     numbers,
-    output,
     quick,
 )
 
@@ -43,9 +43,8 @@ def test_a_pipeline_passes_frames_through(model):
         transform="pandas"
     )
     scaled = scaler.fit_transform(frame)
-    assert_same(
-        output(make_pipeline(scaler, clone(model)).fit(frame, y), frame), output(model.fit(scaled, y), scaled)
-    )
+    pipeline = make_pipeline(scaler, clone(model)).fit(frame, y)
+    assert_same(estimate(pipeline, frame), estimate(model.fit(scaled, y), scaled))
 
 
 @each([*BOOSTERS, *RANDOM_FORESTS])

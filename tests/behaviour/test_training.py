@@ -62,7 +62,12 @@ def test_min_samples_leaf_counts_rows_exactly_whatever_their_weights(model, leas
 
 
 @each(
-    [*GROWERS, *BOOSTED_TREES, fe.GradientBoostingRegressor(colsample_bytree=0.6, interaction_cst="pairwise")]
+    [
+        *BOOSTERS,
+        *FORESTS[:3],
+        TREES[1],
+        fe.GradientBoostingRegressor(colsample_bytree=0.6, interaction_cst="pairwise"),
+    ]
 )
 @pytest.mark.parametrize("max_features", [None, 2])
 def test_sampling_and_ties_favour_no_column(model, max_features):
