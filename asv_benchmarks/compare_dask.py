@@ -57,8 +57,8 @@ def in_one_process(case, data, n_threads, repeats):
     print(f"| fastensemble, one process | {seconds:.1f} | {loss:.4f} | | |")
 
 
-def on_workers(library, case, data, n_workers, repeats):
-    with local_client(n_workers) as client:
+def on_workers(library, case, data, n_workers, repeats, processes):
+    with local_client(n_workers, processes) as client:
         model = MODELS[library](case)
         seconds = timed(model, data, lambda values: spread(client, values), repeats)
         loss = log_loss(data.y_test, model.predict_proba(spread(client, data.X_test)).compute())
@@ -81,6 +81,7 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--in-process", action="store_true", help="to count the traffic of many workers")
     options = parser.parse_args()
     case = Case(options.rows, 28, changes={"n_estimators": options.rounds})
     data = case.data(scale=1)
@@ -90,4 +91,4 @@ if __name__ == "__main__":
         if name == "process":
             in_one_process(case, data, options.workers, options.repeats)
         else:
-            on_workers(name, case, data, options.workers, options.repeats)
+            on_workers(name, case, data, options.workers, options.repeats, not options.in_process)

@@ -12,11 +12,14 @@ PARTITIONS_PER_WORKER = 4
 
 
 @contextmanager
-def local_client(n_workers=THREADS):
+def local_client(n_workers=THREADS, processes=True):
     from distributed import Client, LocalCluster
 
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
-    with LocalCluster(n_workers=n_workers, **options) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(n_workers=n_workers, processes=processes, protocol="tcp", **options) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
