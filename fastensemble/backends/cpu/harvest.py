@@ -2,6 +2,8 @@
 
 import math
 import mmap
+import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,9 @@ from numpy.typing import DTypeLike, NDArray
 from fastensemble.model.trees import Trees
 from fastensemble_kernels.cpu.forest.state import Grower
 from fastensemble_kernels.layout import NODE_FIELDS, NodeArrays
+from fastensemble_kernels.structs import CACHE_LINE
 
-MAPPED_BYTES = 2**17
+MAPPED_BYTES, SLAB_BYTES = 2**17, 2**22
 MOST_KEPT_BYTES = 2**21  # of one buffer's pages, between two trees
 
 
@@ -24,6 +27,7 @@ class TreeBuffers:
         }
         self.layout["values"] = (n_classes + most_leaves, width), np.float64
         self.n_classes, self.buffers = n_classes, dict[str, NDArray[Any]]()
+        self.slab: NDArray[np.uint8] = np.empty(0, np.uint8)  # what is left of it
 
     def lend(self, grower: Grower) -> None:
         if taken := self.layout.keys() - self.buffers.keys():
@@ -39,22 +43,27 @@ class TreeBuffers:
             buffer = self.buffers[name]
             used = buffer[: self.n_classes + grower.n_values if name == "values" else n_nodes]
             is_large = used.nbytes > MOST_KEPT_BYTES
-            arrays[name] = used if is_large and 2 * len(used) > len(buffer) else _copy_of(used)
+            arrays[name] = used if is_large and 2 * len(used) > len(buffer) else self._copy_of(used)
             if is_large:
                 del self.buffers[name]
                 setattr(grower if name == "values" else grower.nodes, name, None)
         return Trees(np.array([0, n_nodes]), np.zeros(1, np.int32), n_shared=self.n_classes, **arrays)
 
+    def _copy_of(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Copies share slabs, because large pages are far quicker to get and to give back than small ones."""
+        if array.nbytes < MAPPED_BYTES:
+            return array.copy()
+        if array.nbytes > len(self.slab):
+            self.slab = _mapped((max(array.nbytes, SLAB_BYTES),), np.uint8, has_large_pages=True)
+        copy = self.slab[: array.nbytes].view(array.dtype).reshape(array.shape)
+        copy[:], self.slab = array, self.slab[array.nbytes + -array.nbytes % CACHE_LINE :]
+        return copy
 
-def _copy_of(array: NDArray[Any]) -> NDArray[Any]:
-    if array.nbytes < MAPPED_BYTES:
-        return array.copy()
-    copy = _mapped(array.shape, array.dtype)
-    copy[:] = array
-    return copy
 
-
-def _mapped(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+def _mapped(shape: tuple[int, ...], dtype: DTypeLike, has_large_pages: bool = False) -> NDArray[Any]:
     """Memory that goes back to the system once it is freed. The heap would keep it while trees are joined."""
-    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    return np.ndarray(shape, dtype, mmap.mmap(-1, n_bytes, access=mmap.ACCESS_COPY))
+    memory = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
+    if sys.platform == "linux" and has_large_pages:
+        with suppress(OSError):  # a kernel may be built without them
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.ndarray(shape, dtype, memory)
