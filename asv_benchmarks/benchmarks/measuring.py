@@ -15,7 +15,7 @@ def unit(name):
 
 
 def peak_bytes(function, *arguments):
-    """The most that a call holds at once. Kernels allocate nothing, so NumPy reports all of it."""
+    """The most that a call holds at once in arrays. It misses the mapped buffers of unjoined deep trees."""
     tracemalloc.start()
     try:
         function(*arguments)
