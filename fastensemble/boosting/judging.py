@@ -11,7 +11,7 @@ from fastensemble.backends.boosting_task import BoostingTask
 from fastensemble.backends.cpu.rows import mean_losses
 from fastensemble.boosting.custom import Path
 from fastensemble.boosting.rounds import Losses
-from fastensemble.boosting.scoring import RowScorer
+from fastensemble.boosting.scoring import scorer_of_rows
 from fastensemble.boosting.task import BoostingRows, Rows
 from fastensemble.data.training import TrainingSet
 from fastensemble.model.ensemble import TreeEnsemble
@@ -71,7 +71,7 @@ class Judging:
         return lambda scores: float(mean_losses(share, [scores])[0])
 
     def _by_scorer(self, part: int, in_part: NDArray[np.intp], among_all: Rows) -> Judge:
-        scorer = RowScorer(self.estimator, self.data, self.rows.loss, self.rows.parts[part], in_part)
+        scorer = scorer_of_rows(self.estimator, self.data, self.rows.loss, self.rows.parts[part], in_part)
         return lambda scores: -scorer(self.rows.raw_of(scores, among_all))
 
     def _by_own_loss(self, part: int, loss: float) -> Judge:

@@ -15,6 +15,7 @@ from sklearn.metrics import get_scorer, get_scorer_names, log_loss, make_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from fastensemble.boosting.arguments import Part
+from fastensemble.boosting.metrics import ON_RAW_SCORES, quick_metric
 from fastensemble.boosting.offsets import linked
 from fastensemble.classifier import likeliest
 from fastensemble.data.sources import open_frame
@@ -32,11 +33,20 @@ SCORER_NAME = Accepted(
 )
 
 
-class RowScorer:
-    """The estimator's `scoring` on some of the rows of a part, from their raw scores.
+def scorer_of_rows(
+    estimator: Any, data: TrainingSet, loss: Loss, part: Part, rows: NDArray[np.intp]
+) -> Callable[[NDArray[np.float64]], float]:
+    """From the raw scores of some of the rows of a part to the estimator's `scoring` of them."""
+    name, examples = estimator.scoring, part.examples
+    if isinstance(name, str) and not loss.has_vector_leaves:
+        weights = None if examples.weights is None else examples.weights[rows]
+        if metric := quick_metric(name, data.n_classes, examples.target[rows], weights):
+            return metric if name in ON_RAW_SCORES else lambda raw: metric(linked(raw, 0.0, loss.link))
+    return RowScorer(estimator, data, loss, part, rows)
 
-    The scorer gets an unfitted copy of the estimator, whose predictions come from those scores.
-    """
+
+class RowScorer:
+    """Calls a scorer with an unfitted copy of the estimator, whose predictions come from raw scores."""
 
     def __init__(
         self, estimator: Any, data: TrainingSet, loss: Loss, part: Part, rows: NDArray[np.intp]

@@ -1,9 +1,12 @@
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import f1_score, get_scorer, make_scorer, mean_absolute_error, mean_squared_error
 
 from fastensemble import GradientBoostingClassifier, GradientBoostingRegressor
+from fastensemble.boosting import metrics
 from fastensemble.model import predictor
 from tests.boosting.boosters import assert_same_fit, curved, quick_default
 
@@ -148,3 +151,28 @@ def test_a_scorer_may_call_score_with_several_labels_of_text():
 def test_the_log_loss_of_classes_is_not_used_for_several_labels():
     with pytest.raises(ValueError, match=r"neg_log_loss.*'loss'"):
         GradientBoostingClassifier(scoring="neg_log_loss").fit(X, X[:, :2] > 0)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(
+    ("scoring", "n_classes"),
+    [
+        *product(metrics.OF_NUMBERS, [0]),
+        *product(metrics.OF_TWO_CLASSES, [2]),
+        *product(metrics.OF_CLASSES, [3]),
+    ],
+)
+def test_the_quick_metrics_are_scikit_learns(scoring, n_classes, weighted):
+    """The first stages have few distinct predictions, so rows tie."""
+    kind = GradientBoostingClassifier if n_classes else GradientBoostingRegressor
+    y, y_new = (
+        np.digitize(each, [0, 1][: n_classes - 1]) if n_classes else each + 1e6 for each in (Y, Y_NEW)
+    )
+    weights = np.arange(150) % 4 * 1e-8 if weighted else None
+    quick, theirs = (
+        kind(n_estimators=6, max_depth=2, scoring=each, random_state=0)
+        .fit(X, y, X_val=NEW, y_val=y_new, sample_weight_val=weights)
+        .validation_score_
+        for each in (scoring, get_scorer(scoring))
+    )
+    np.testing.assert_allclose(quick, theirs, rtol=1e-10)
