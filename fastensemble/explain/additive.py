@@ -89,8 +89,6 @@ def trees_of(estimator: Any, purpose: str) -> TreeEnsemble:
     name = type(estimator).__name__
     if isinstance(estimator, TreeEstimator):
         return estimator._model()
-    if isinstance(estimator, ConformalRegressor):
-        raise TypeError(f"{purpose} needs the trees of a {name}. Pass its estimator_.")
     if not isinstance(estimator, Copies):
         raise TypeError(
             f"{purpose} needs fastensemble's boosting, forests, trees, bagging or AdaBoost, but got a {name}."
@@ -104,6 +102,8 @@ def trees_of(estimator: Any, purpose: str) -> TreeEnsemble:
 
 
 def additive_form(estimator: Any, purpose: str) -> Additive:
+    if isinstance(estimator, ConformalRegressor):
+        estimator = estimator.estimator_
     model, name = trees_of(estimator, purpose), type(estimator).__name__
     form = Additive(name, model, IDENTITY, OutputAxis.of(estimator), thread_count(estimator.n_jobs))
     if isinstance(estimator, TreeEstimator):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.explain.additive import additive_form
-from fastensemble.explain.columns import decoded, encoding_of, in_words, numbers_of
+from fastensemble.explain.columns import decoded, in_words, numbers_of
 from fastensemble.tree.outline import column_names
 from fastensemble_kernels.cpu.links import EXP, IDENTITY, TWO_COLUMN_LINKS
 
@@ -37,7 +37,7 @@ class Attributions:
         if form.link in TWO_COLUMN_LINKS:
             values = np.concatenate([-values, values], axis=1)  # one score favours the second class
         numbers = np.column_stack([numbers_of(table, position) for position in range(schema.n_columns)])
-        cells = [decoded(encoding_of(schema, at), column.copy()) for at, column in enumerate(numbers.T)]
+        cells = [decoded(schema.encoding(at), column.copy()) for at, column in enumerate(numbers.T)]
         numbers[:, list(schema.level_counts)] = np.nan
         unit = "log of the " * (form.link == EXP) + form.axis.in_words(output, is_score=form.link != IDENTITY)
         return cls(column_names(schema), values[:, output, :-1], values[:, output, -1], numbers, cells, unit)
@@ -46,7 +46,8 @@ class Attributions:
 def shap_explanation(estimator: Any, X: Any, *, target: Any = None, offset: Any = None) -> Any:
     """A `shap.Explanation`, for that package's plots.
 
-    `target` is a class, label, output or quantile level. The default is the second of two classes.
+    `target` is a class, label, output or quantile level. The default is the second of two classes, or the
+    level nearest to 0.5. A `ConformalRegressor` stands for its `estimator_`.
     """
     import shap
 

@@ -6,15 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.data.column import DATETIMES, TIME_KINDS, ZONED_DATETIMES
-from fastensemble.data.encoding import PLAIN, Encoding
+from fastensemble.data.encoding import Encoding
 from fastensemble.data.schema import Schema
 from fastensemble.data.table import Table
 from fastensemble.parameters import is_integer
 from fastensemble.tree.outline import plain
-
-
-def encoding_of(schema: Schema, position: int) -> Encoding:
-    return schema._encodings.get(position, PLAIN)
 
 
 def position_of(schema: Schema, column: Any) -> int:

@@ -1,7 +1,7 @@
 """Partial dependence on columns of any kind: text, integers and times too, with missing values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -13,7 +13,7 @@ from fastensemble.data.frame_columns import read_series
 from fastensemble.data.numpy_columns import read_list
 from fastensemble.data.targets import read_weights
 from fastensemble.explain.additive import additive_form
-from fastensemble.explain.columns import decoded, encoding_of, numbers_of, position_of
+from fastensemble.explain.columns import decoded, numbers_of, position_of
 from fastensemble.explain.outputs import OutputAxis
 from fastensemble.parameters import BOOLEAN, check_argument, integer
 from fastensemble.tree.outline import column_names
@@ -78,7 +78,7 @@ def partial_dependence(
         raise ValueError(f"grids has {list(grids or ())}, but may only have the columns {columns!r}.")
     names, points, shown = column_names(schema), [], []
     for position in positions:
-        encoding = encoding_of(schema, position)
+        encoding = schema.encoding(position)
         if position in given:
             points.append(_encoded_grid(encoding, given[position], f"The grid of {names[position]!r}"))
             shown.append(np.asarray(given[position]))
@@ -89,8 +89,9 @@ def partial_dependence(
 
     averages, by_row = [], []
     for point in product(*points):
-        fixed = {at: np.full(table.n_rows, value) for at, value in zip(positions, point, strict=True)}
-        outputs = form.predict(model, replace(table, columns=table.columns | fixed), offset)
+        for position, value in zip(positions, point, strict=True):
+            table = table.with_column(position, np.full(table.n_rows, value))
+        outputs = form.predict(model, table, offset)
         averages.append(np.average(outputs, axis=0, weights=weights))
         by_row += [outputs] * individual
     shape = (*map(len, points), *form.axis.shape)

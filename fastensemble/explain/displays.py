@@ -37,7 +37,7 @@ class ShapDisplay(_Display):
         max_columns: int | None = 12,
         ax: Any = None,
     ) -> Self:
-        """`target` is a class (by default the second of two), label, output or level. `row` is a position."""
+        """`target` is a class, label, output or level, as in `shap_explanation`. `row` is a position."""
         return cls(Attributions.of(estimator, X, target, offset, "ShapDisplay")).plot(
             ax, row=row, max_columns=max_columns
         )

@@ -35,7 +35,7 @@ class OutputAxis:
         return self.names if self.noun == "class" else None
 
     def position_of(self, target: Any) -> int:
-        """Which output a plot shows: `target`, or else the only one, or the second of two classes."""
+        """What a plot shows: `target`, or the only output, the second of two classes or the median."""
         if self.names is None:
             if target is not None:
                 raise ValueError(
@@ -44,6 +44,8 @@ class OutputAxis:
                 )
             return 0
         names = self.names.tolist()
+        if target is None and self.noun == "quantile":
+            return int(np.abs(self.names - 0.5).round(12).argmin())  # of two equally near, the lower
         if target is None and len(names) <= (1 if self.classes is None else 2):
             return len(names) - 1
         if target not in names:

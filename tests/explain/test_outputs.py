@@ -155,4 +155,22 @@ def test_plots_show_the_chosen_output_and_name_it(name, target, position, words)
     explanation = shap_explanation(model, X, target=target, **offset)
     assert_allclose(explanation.values.sum(axis=1) + explanation.base_values, scores, atol=1e-11)
     with pytest.raises(ValueError, match="target must be one of the"):
-        ShapDisplay.from_estimator(model, X, **offset)
+        ShapDisplay.from_estimator(model, X, target=0.9 if name == "quantiles" else None, **offset)
+
+
+@pytest.mark.parametrize(("levels", "nearest"), [([0.1, 0.6, 0.9], 1), ([0.3, 0.7], 0), ([0.1, 0.2], 1)])
+def test_plots_of_quantiles_show_the_level_nearest_to_the_median(levels, nearest):
+    model = fe.GradientBoostingRegressor(loss="quantile", alpha=levels, n_estimators=3).fit(
+        X, np.arange(len(X))
+    )
+    assert_array_equal(shap_explanation(model, X).values, model.shap_values(X)[:, nearest, :-1])
+
+
+@pytest.mark.parametrize("kind", [fe.GradientBoostingRegressor, fe.RandomForestRegressor])
+def test_plots_of_calibrated_intervals_show_their_prediction(kind):
+    model = fe.ConformalRegressor(kind(n_estimators=3), random_state=0).fit(X, np.arange(len(X)))
+    last = ShapDisplay.from_estimator(model, X, row=7).ax_.patches[-1]
+    assert last.get_x() + last.get_width() == pytest.approx(model.predict(X)[7])
+    line = DependenceDisplay.from_estimator(model, X, "count", grids={"count": [2]}).ax_.lines[0]
+    assert line.get_ydata()[0] == pytest.approx(model.predict(X.assign(count=2)).mean())
+    pyplot.close("all")
