@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -16,15 +16,13 @@ from fastensemble.backends import backend_for
 from fastensemble.backends.dask import partitionwise
 from fastensemble.backends.limits import NO_LIMIT, TreeLimits
 from fastensemble.constraints import monotone_directions
-from fastensemble.data.arguments import read_arguments
+from fastensemble.data.arguments import TargetRules, read_training_set
 from fastensemble.data.batches import Batches, joined_results
-from fastensemble.data.device import to_host
 from fastensemble.data.large import Reading
-from fastensemble.data.outputs import Outputs, has_several_columns
+from fastensemble.data.outputs import Outputs
 from fastensemble.data.schema import Schema
 from fastensemble.data.table import Table
-from fastensemble.data.targets import class_factors, encode_labels, read_labels, read_numbers, read_weights
-from fastensemble.data.training import Examples, TrainingSet
+from fastensemble.data.training import Examples, TargetForm, TrainingSet
 from fastensemble.explainable import Explainable
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.parameters import (
@@ -152,8 +150,7 @@ class TreeEstimator(Explainable, BaseEstimator):
 
     def _read_training_set(self, X: Any, y: Any, sample_weight: Any, class_weight: Any = None) -> TrainingSet:
         check_parameters(self)
-        backend, n_threads = backend_for(self.device), thread_count(self.n_jobs)
-        earlier, factors = self._earlier_model(), None
+        backend, earlier = backend_for(self.device), self._earlier_model()
         if earlier is not None and self._categorical_request() != self._categorical_features:
             raise ValueError("categorical_features cannot change in a warm start. Set warm_start=False.")
         reading = Reading(
@@ -162,42 +159,26 @@ class TreeEstimator(Explainable, BaseEstimator):
             trains=True,
             categorical_features=self.categorical_features,
             sample_weight=sample_weight,
-            n_threads=n_threads,
+            n_threads=thread_count(self.n_jobs),
+            own_targets="needed" if y is None or isinstance(y, str) else "optional",
         )
-        schema, table, y, sample_weight = read_arguments(X, y, reading)
-        target, classes, outputs = self._read_target(y, table.n_rows, n_threads)
-        monotone = self._read_monotone(schema, 0 if classes is None else len(classes))
-        if outputs is not None and class_weight is not None:
-            raise ValueError("class_weight needs one column of labels. With several, use sample_weight.")
-        weights = read_weights(to_host(sample_weight, n_threads), table.n_rows)
-        if classes is not None and class_weight is not None:
-            factors = class_factors(class_weight, classes, target, weights)
-        if table.is_streamed and classes is not None and self._takes_narrow_labels():
-            target = target.astype(np.min_scalar_type(-len(classes)))
-        examples = weighted_examples(backend.place(table, n_threads), target, weights, factors)
+        rules = TargetRules(
+            are_labels=is_classifier(self),
+            may_be_several=self._takes_several_outputs,
+            may_be_narrow=self._takes_narrow_labels(),
+            class_weight=class_weight,
+            earlier=None if earlier is None else self._target_form(),
+        )
+        data = read_training_set(X, y, reading, rules, backend.place)
+        monotone = self._read_monotone(data.schema, data.n_classes)
         seed = seed_from(self.random_state) if earlier is None else self._seed
-        return TrainingSet(schema, examples, examples.present(), classes, factors, seed, outputs, monotone)
+        return replace(data, seed=seed, monotone=monotone)
 
     def _takes_narrow_labels(self) -> bool:
-        """Whether the classes of a large table may be numbered in fewer than 32 bits, to save memory."""
         return False
 
-    def _read_target(
-        self, y: Any, n_rows: int, n_threads: int
-    ) -> tuple[NDArray[Any], NDArray[Any] | None, Outputs | None]:
-        """With the classes, or the outputs if there are several. A warm start keeps those."""
-        is_new = self._earlier_model() is None
-        if is_new and self._takes_several_outputs and has_several_columns(y):
-            outputs, target = Outputs.learn(y, n_rows, is_classifier(self))
-            return target, None, outputs
-        if not is_new and self._outputs is not None:
-            return self._outputs.read(y, n_rows), None, self._outputs
-        if not is_classifier(self):
-            return read_numbers(to_host(y, n_threads), n_rows), None, None
-        if is_new:
-            classes, codes = read_labels(y, n_rows, n_threads)
-            return codes, classes, None
-        return encode_labels(y, self.classes_, n_rows), self.classes_, None
+    def _target_form(self) -> TargetForm:
+        return TargetForm(None if self._outputs else vars(self).get("classes_"), self._outputs)
 
     def _read_monotone(self, schema: Schema, n_classes: int) -> NDArray[np.int8] | None:
         directions = monotone_directions(self.monotonic_cst, schema, n_classes)
@@ -261,12 +242,4 @@ class _Silence:
         pass
 
 
-def weighted_examples(
-    table: Table,
-    target: NDArray[Any],
-    weights: NDArray[np.float64] | None,
-    factors: NDArray[np.float64] | None,
-) -> Examples:
-    if factors is None:
-        return Examples(table, target, weights, weights)
-    return Examples(table, target, factors[target] * (1.0 if weights is None else weights), weights)
+weighted_examples = Examples.weighted

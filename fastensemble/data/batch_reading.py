@@ -11,9 +11,10 @@ from scipy import sparse
 
 from fastensemble.data.batches import Batch, count_of
 from fastensemble.data.column import NUMBERS, TEXT, Column
-from fastensemble.data.column_survey import plain
+from fastensemble.data.column_survey import common_dtype, plain
 from fastensemble.data.encoding import as_numbers
 from fastensemble.data.frame_columns import read_series
+from fastensemble.data.large import Reading
 from fastensemble.data.numpy_columns import read_array
 from fastensemble.data.schema import Schema, subject_of
 from fastensemble.data.sources import Label, Source, as_array, open_frame
@@ -49,7 +50,8 @@ class JoinedVectors:
             return
         start, self.n_rows = self.n_rows, self.n_rows + len(vectors.arrays[0])
         for index, part in enumerate(vectors.arrays):
-            array = self.arrays[index].astype(np.result_type(self.arrays[index], part), copy=False)
+            array = self.arrays[index]
+            array = array.astype(common_dtype([array[:start], part]), copy=False)
             if len(array) < self.n_rows:
                 array.resize(self.n_rows + start // 4, refcheck=False)
             array[start : self.n_rows], self.arrays[index] = part, array
@@ -78,9 +80,16 @@ class BatchColumns:
 
 
 def read_batch(
-    batch: Batch, source: Source, labels: tuple[Label, ...] | None, n_threads: int
+    batch: Batch, source: Source, labels: tuple[Label, ...] | None, reading: Reading
 ) -> BatchColumns:
     """`source` is the batch's table, whose columns are in the order of `labels`."""
+    if reading.own_targets == "ignored":
+        batch = batch._replace(y=None, weights=None)
+    elif reading.own_targets == "needed" and batch.y is None:
+        raise ValueError(
+            "This estimator requires y, but the batches bring none. Name its column, as in "
+            "Batches(source, target='price'), or give tuples (X, y)."
+        )
     if sparse.issparse(source.matrix) and source.n_columns > MAX_SPARSE_COLUMNS:
         raise ValueError(
             f"X is sparse with {source.n_columns} columns, but batches get a byte for every cell, so at most "
@@ -94,7 +103,7 @@ def read_batch(
         column = source.read(position, subject_of(labels, position))
         return column, 0 if is_one_block else _checksum(column)
 
-    results = map_in_threads(read, range(source.n_columns), threads_for(source.n_rows, n_threads))
+    results = map_in_threads(read, range(source.n_columns), threads_for(source.n_rows, reading.n_threads))
     y, y_sums = _read_vectors(batch.y, "y", source.n_rows)
     weights, weight_sums = _read_vectors(batch.weights, "sample_weight", source.n_rows)
     if weights is not None:
@@ -151,6 +160,8 @@ def _read_vectors(values: Any, name: str, n_rows: int) -> tuple[Vectors | None, 
     arrays = [_values_of(column, name) for column in columns]
     if isinstance(values, np.ndarray) and values.dtype.kind == "U":
         arrays = [array.astype(values.dtype) for array in arrays]  # which `classes_` will have
+    elif isinstance(values, list | tuple) and [column.kind for column in columns] == [TEXT]:
+        arrays = [arrays[0].astype(str)]
     kinds = tuple(column.kind for column in columns)
     return Vectors(arrays, kinds, labels, library), list(map(_checksum, columns))
 

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -11,6 +11,7 @@ import narwhals as nw
 import numpy as np
 from narwhals.dependencies import get_pyarrow
 from scipy import sparse
+from sklearn.exceptions import NotFittedError
 
 from fastensemble.data.large import Contents, LargeTable, Reading
 from fastensemble.data.scratch import Directory, checked_directory
@@ -56,7 +57,7 @@ class Batches(LargeTable):
         self,
         source: Any,
         *,
-        target: Name | Sequence[Name] | None = None,
+        target: Any = None,
         weight: Name | None = None,
         columns: Sequence[Name] | None = None,
         directory: Directory = None,
@@ -65,8 +66,10 @@ class Batches(LargeTable):
             _require_batches(source)
         if isinstance(columns, str):
             raise TypeError(f"columns must be a list of names, but is {columns!r}. Write [{columns!r}].")
+        if columns is not None and len(columns) == 0:
+            raise ValueError("columns is empty. Name the features, or pass None for all the other columns.")
         self.source, self.weight, self.directory = source, weight, checked_directory(directory)
-        self.targets = [] if target is None else [target] if isinstance(target, Name) else list(target)
+        self.targets: list[Any] = [] if target is None else [target] if np.ndim(target) == 0 else list(target)
         self.columns = None if columns is None else list(columns)
         named = [*self._others(), *(self.columns or ())]
         if repeated := sorted({name for name in named if named.count(name) > 1}, key=str):
@@ -102,14 +105,19 @@ class Batches(LargeTable):
 
             return parquet_batches(self.source, self.columns, self._others())
         items = self.source if isinstance(self.source, Iterable) else self.source()
+        _refuse_one_table(items)
         return ((f"batch {index}", item) for index, item in enumerate(items))
 
     def _parts(self, item: Any) -> tuple[Any, Any, Any]:
+        if isinstance(item, list) and item and len(getattr(item[0], "shape", ())) == 2:
+            item = tuple(item)  # as PyTorch's loaders give them
         if isinstance(item, tuple) and len(item) not in (2, 3):
             raise ValueError(f"A tuple must be (X, y) or (X, y, sample_weight), but has {len(item)} items.")
         X, y, weights = (*item, None)[:3] if isinstance(item, tuple) else (item, None, None)
-        if (self.columns is None and not self._others()) or count_of(X) == 0:
+        if count_of(X) == 0 or (self.columns is None and not self._others()):
             return X, y, weights
+        if (self.targets and y is not None) or (self.weight is not None and weights is not None):
+            raise ValueError("The tuple brings what target or weight also names. Leave one of the two out.")
         frame = nw.from_native(_as_table(X), pass_through=True)
         if not isinstance(frame, nw.DataFrame):
             raise TypeError(
@@ -147,12 +155,16 @@ def naming(name: str) -> Iterator[None]:
     """Tell where an error in the data lies."""
     try:
         yield
+    except NotFittedError:
+        raise
     except (ValueError, TypeError) as error:
         raise (ValueError if isinstance(error, ValueError) else TypeError)(f"In {name}: {error}") from error
 
 
 def count_of(X: Any) -> int:
     """The rows of a batch."""
+    if not hasattr(X, "shape") and not isinstance(X, Sized):
+        raise TypeError(f"A batch must be a table in memory, but this is a {type(X).__name__}.")
     return X.shape[0] if hasattr(X, "shape") and len(X.shape) else len(X)
 
 
@@ -180,13 +192,17 @@ def _require_batches(source: Any) -> None:
             f"source is a {type(source).__name__}, which can be read only once. Pass a function that returns "
             "a new one each time it is called."
         )
-    if isinstance(source, np.ndarray) or sparse.issparse(source) or open_frame(source):
-        raise TypeError("source is one table, not batches of it. Pass it to fit as it is.")
+    _refuse_one_table(source)
     if not (isinstance(source, Iterable) or callable(source)):
         raise TypeError(
             "source must be a Parquet path, a PyArrow dataset, an iterable of batches or a function that "
             f"returns one, but is {source!r:.100}."
         )
+
+
+def _refuse_one_table(batches: Any) -> None:
+    if isinstance(batches, np.ndarray) or sparse.issparse(batches) or open_frame(batches):
+        raise TypeError("source gives one table, not batches of it. Pass that table to fit as it is.")
 
 
 def _call_on_rows(function: Callable[[Any], R], batch: Batch) -> R | None:

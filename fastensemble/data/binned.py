@@ -1,6 +1,7 @@
 """A table that is binned once and fitted many times."""
 
 import copy
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self
@@ -17,8 +18,8 @@ from fastensemble.data.device import to_host
 from fastensemble.data.features import Features, numeric_features
 from fastensemble.data.large import Contents, LargeTable, Reading
 from fastensemble.data.schema import Schema, requested_positions, subject_of
-from fastensemble.data.scratch import Directory, checked_directory
-from fastensemble.data.table import BinKey, LargeMatrix, Rows, Sampling, Table
+from fastensemble.data.scratch import Directory, allocate_bins, checked_directory
+from fastensemble.data.table import ALL_ROWS, BinKey, LargeMatrix, Rows, Sampling, Table
 from fastensemble.data.targets import read_weights
 from fastensemble.parameters import N_JOBS, integer
 from fastensemble.threads import thread_count
@@ -149,7 +150,7 @@ class BinnedTable(LargeTable):
                 f"A BinnedTable is indexed by rows alone: a slice, positions or a mask, not {key!r:.60}."
             )
         rows, part = np.arange(len(self))[key], copy.copy(self)
-        part._table = self._table.take(rows)
+        part._table = _with_distinct_rows(self._table.take(rows))
         part.y, part.sample_weight = (
             None if each is None else _safe_indexing(each, rows) for each in (self.y, self.sample_weight)
         )
@@ -174,6 +175,19 @@ class BinnedTable(LargeTable):
                 f"This table has other columns or levels than {reading.estimator_name}. {OTHER_TABLE}"
             )
         return Contents(schema, self._table, self.y, self.sample_weight)
+
+
+def _with_distinct_rows(table: Table) -> Table:
+    """Each repeat of a row gets its own fold when categories are encoded, so it needs its own storage."""
+    rows, matrix = table.stored_rows(ALL_ROWS), table.matrix
+    if np.bincount(rows).max(initial=0) <= 1:
+        return table
+    copies = allocate_bins((len(matrix.bins), len(rows)), matrix.directory)
+    for bins, out in zip(matrix.bins.values(), copies, strict=True):
+        out[:] = bins[rows]
+    checksum = hashlib.sha256(matrix.checksum.encode() + rows.tobytes()).hexdigest()
+    matrix = replace(matrix, bins=dict(zip(matrix.bins, copies, strict=True)), checksum=checksum)
+    return Table(len(rows), table.n_columns, matrix, {at: table.column(at) for at in table.columns})
 
 
 def _as_batches(X: Any) -> Batches:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fastensemble.data.column import NOTHING, NUMBERS, TEXT, Column, factorized, with_indices
 from fastensemble.data.encoding import Encoding, OriginSample, learn_encoding, may_need_origin
+from fastensemble.data.numpy_columns import exact_numbers
 
 MAX_TALLIED = 2**16  # distinct values
 PROBED_ROWS = 4096
@@ -208,14 +209,23 @@ def rows_of(column: Column, rows: NDArray[Any]) -> Column:
 def joined(parts: list[Column]) -> Column:
     """Plain columns, end to end. Those that hold no value have no say in the type."""
     typed = [part for part in parts if not part.is_empty()] or [_missing(0)]
-    dtype = np.result_type(*{part.values.dtype for part in typed})
+    dtype = common_dtype([part.values for part in typed])
     values = [np.zeros(part.n_rows, dtype) if part.is_empty() else part.values for part in parts]
     fraction = None
     if any(part.fraction is not None for part in typed):
         fractions = [np.zeros(part.n_rows) if part.fraction is None else part.fraction for part in parts]
         fraction = np.concatenate(fractions)
     missing = np.concatenate([part.missing_values() for part in parts])
-    return Column(typed[0].kind, np.concatenate(values), missing, fraction)
+    return Column(typed[0].kind, np.concatenate(values, dtype=dtype, casting="unsafe"), missing, fraction)
+
+
+def common_dtype(arrays: list[NDArray[Any]]) -> np.dtype[Any]:
+    """NumPy would round a mixture of int64 and uint64 to floats, even where one of the two holds them all."""
+    dtype = np.result_type(*{array.dtype for array in arrays})
+    if dtype.kind == "f" and all(array.dtype.kind in "biu" for array in arrays):
+        ends = [int(end) for array in arrays for end in (array.min(initial=0), array.max(initial=0))]
+        return exact_numbers(ends).dtype
+    return dtype
 
 
 def _missing(n_rows: int) -> Column:

@@ -115,6 +115,8 @@ def _read_arrow_values(array: Any, subject: str) -> Column:
         return Column(TEXT, array.to_numpy())
     if pa.types.is_floating(array.type) or (pa.types.is_integer(array.type) and not array.null_count):
         return Column(NUMBERS, array.to_numpy())
+    if getattr(array.type, "extension_name", None) == "pandas.period":
+        return read_pandas(array.to_pandas().array, subject)
     if pa.types.is_time(array.type):
         array = array.cast(pa.time64("ns"))
     return read_narwhals(nw.from_native(array, series_only=True), subject)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
 
 from fastensemble.data.table import Table
 
@@ -15,6 +15,7 @@ class Reading:
     """Without a `schema`, one is learned. With one, it gets the table's new levels if `trains` is set.
 
     `sample_weight` is the argument of `fit`, which takes the place of the table's own weights.
+    `own_targets` tells if the table must bring targets, or may, or if they and its weights go unread.
     """
 
     estimator_name: str
@@ -23,6 +24,7 @@ class Reading:
     categorical_features: Any = None
     sample_weight: Any = None
     n_threads: int = 1
+    own_targets: Literal["needed", "optional", "ignored"] = "optional"
 
 
 class Contents(NamedTuple):

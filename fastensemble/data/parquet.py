@@ -21,8 +21,7 @@ BUFFER_BYTES = 2**16  # for each column; without one, a whole row group is read 
 def parquet_batches(source: Any, columns: list[Name] | None, others: list[Name]) -> Iterator[tuple[str, Any]]:
     """Each batch with its name: `columns` and `others`, or all but pandas' index if `columns` is None."""
     is_dataset = isinstance(source, ds.Dataset)
-    paths = source if isinstance(source, list | tuple) else [source]
-    for dataset in [source] if is_dataset else map(_dataset, paths):
+    for dataset in [source] if is_dataset else _datasets(source):
         fragments = _parquet_files(dataset)
         if fragments is None:
             yield from _scanned(dataset, _wanted(dataset.schema, columns, others))
@@ -31,12 +30,20 @@ def parquet_batches(source: Any, columns: list[Name] | None, others: list[Name])
     pa.default_memory_pool().release_unused()  # hundreds of megabytes, which the fit can use
 
 
-def _dataset(path: Any) -> Any:
-    """As `pyarrow.parquet.read_table` opens it."""
-    if not os.fspath(path).count("://") and not os.path.exists(path):
-        raise FileNotFoundError(f"There is no Parquet file or folder {os.fspath(path)!r}.")
-    with _reading(repr(os.fspath(path))):
-        return ds.dataset(path, partitioning=ds.HivePartitioning.discover(infer_dictionary=True))
+def _datasets(source: Any) -> Iterator[Any]:
+    """As in pandas, the `key=value` folders within a lone path are columns, as are all those of a list."""
+    is_list = isinstance(source, list | tuple)
+    for path in map(os.fspath, source if is_list else [source]):
+        if "://" not in path and not os.path.exists(path):
+            raise FileNotFoundError(f"There is no Parquet file or folder {path!r}.")
+        keys = (
+            ds.HivePartitioning.discover(infer_dictionary=True)
+            if is_list or not os.path.isfile(path)
+            else None
+        )
+        with _reading(repr(path)):
+            dataset = ds.dataset(path, partitioning=keys, partition_base_dir="/" if is_list else None)
+        yield dataset
 
 
 def _parquet_files(dataset: Any) -> list[Any] | None:

@@ -65,7 +65,7 @@ class Schema:
         if self.is_plain and _is_kernel_ready(X, self.n_columns):
             return Table(len(X), self.n_columns, X)
         if isinstance(X, LargeTable):
-            return X._contents(Reading(estimator_name, self)).table
+            return X._contents(Reading(estimator_name, self, own_targets="ignored")).table
         source = self.aligned(open_table(X), estimator_name)
         columns = {}
         for position in sorted({*source.loose, *(entry[0] for entry in self.encoded)}):
@@ -128,8 +128,6 @@ class Schema:
             position: Encoding(kind, origin, levels) for position, kind, origin, levels in self.encoded
         }
         return dict.fromkeys(self.empty, _EMPTY) | encoded
-
-    _aligned = aligned
 
 
 def read_training_table(

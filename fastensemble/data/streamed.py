@@ -18,6 +18,7 @@ from fastensemble.data.column import NUMBERS, Column
 from fastensemble.data.column_survey import Tally
 from fastensemble.data.encoding import PLAIN
 from fastensemble.data.features import Features
+from fastensemble.data.large import Reading
 from fastensemble.data.schema import Schema, subject_of
 from fastensemble.data.scratch import allocate_bins
 from fastensemble.data.sources import open_table
@@ -49,14 +50,14 @@ class BatchReader:
 
     schema: Schema
     checksums: dict[int, int]
-    n_threads: int
+    reading: Reading
 
     def __call__(self, batch: Batch) -> Table | None:
         if count_of(batch.X) == 0:
             return None
         schema = self.schema
         source = schema.aligned(open_table(batch.X), "the model")
-        read = read_batch(batch, source, schema.labels, self.n_threads)
+        read = read_batch(batch, source, schema.labels, self.reading)
         if read.checksum != self.checksums.get(batch.first_row):
             raise ValueError(f"The rows have changed since the first pass. {SAME_BATCHES}")
         matrix = source.matrix if isinstance(source.matrix, np.ndarray) and not source.loose else None
@@ -124,7 +125,7 @@ class StreamedMatrix(LargeMatrix):
         chosen = np.flatnonzero(~features.is_categorical)
         bins = allocate_bins((len(chosen), self.n_rows), self.directory)
         for first_row, part in self._pass(
-            partial(binned_rows, Binner(features, chosen), self.reader.n_threads)
+            partial(binned_rows, Binner(features, chosen), self.reader.reading.n_threads)
         ):
             bins[:, first_row : first_row + part.shape[1]] = part
         self.bins |= zip(features.bin_keys(chosen), bins, strict=True)

@@ -78,7 +78,7 @@ class Surveyor:
             layout = Schema(reading.schema.n_columns, reading.schema.labels)
             source = layout.aligned(source, reading.estimator_name)
             requested, undecided = set(reading.schema.level_counts), set(reading.schema.empty)
-        read = read_batch(batch, source, layout.labels, reading.n_threads)
+        read = read_batch(batch, source, layout.labels, reading)
         absent, n_absent_before = self._absent_rows(batch.first_row, n_rows, read.weights)
         present = np.delete(np.arange(n_rows), absent) if len(absent) else None
         first_present, n_present = batch.first_row - n_absent_before, n_rows - len(absent)
@@ -167,7 +167,7 @@ class Survey:
         matrix = StreamedMatrix(
             source,
             np.array([*self.checksums, self.n_rows]),
-            BatchReader(schema, self.checksums, reading.n_threads),
+            BatchReader(schema, self.checksums, reading),
             Numbers(self.sampled, sample, np.concatenate(self.absent), tallies),
         )
         table = Table(self.n_rows, schema.n_columns, matrix, codes)

@@ -110,8 +110,8 @@ class Table:
         return self.columns[position][stored] if position in self.columns else self.matrix[stored, position]
 
     def with_column(self, position: int, values: NDArray[Any]) -> Self:
-        """The table with other values in one of `columns`."""
-        stored = np.zeros(len(self.columns[position]), values.dtype)
+        """The table with other values in one column. A row that is selected twice keeps only one of them."""
+        stored = np.zeros(self.n_rows if self.selection is None else self.selection.max() + 1, values.dtype)
         stored[self.stored_rows(ALL_ROWS)] = values
         return replace(self, columns=self.columns | {position: stored})
 

@@ -1,7 +1,7 @@
-"""The arguments of `fit`, read and checked."""
+"""The rows that a model is trained on, once the arguments of `fit` have been read."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,18 @@ from fastensemble.data.outputs import Outputs
 from fastensemble.data.schema import Schema
 from fastensemble.data.table import Table
 from fastensemble.data.targets import encode_labels, read_numbers
+
+
+class TargetForm(NamedTuple):
+    """One column of labels has `classes`, several columns have `outputs`, and one of numbers has neither."""
+
+    classes: NDArray[Any] | None = None
+    outputs: Outputs | None = None
+
+    def read(self, y: Any, n_rows: int) -> NDArray[Any]:
+        if self.outputs is not None:
+            return self.outputs.read(y, n_rows)
+        return read_numbers(y, n_rows) if self.classes is None else encode_labels(y, self.classes, n_rows)
 
 
 @dataclass(frozen=True)
@@ -25,6 +37,18 @@ class Examples:
     target: NDArray[Any]
     weights: NDArray[np.float64] | None
     user_weights: NDArray[np.float64] | None
+
+    @classmethod
+    def weighted(
+        cls,
+        table: Table,
+        target: NDArray[Any],
+        weights: NDArray[np.float64] | None,
+        class_factors: NDArray[np.float64] | None,
+    ) -> Self:
+        if class_factors is None:
+            return cls(table, target, weights, weights)
+        return cls(table, target, class_factors[target] * (1.0 if weights is None else weights), weights)
 
     def __len__(self) -> int:
         return self.table.n_rows
@@ -73,9 +97,7 @@ class TrainingSet:
 
     def read_target(self, y: Any, n_rows: int) -> NDArray[Any]:
         """The targets of other rows, in the form of the training rows'."""
-        if self.outputs is not None:
-            return self.outputs.read(y, n_rows)
-        return read_numbers(y, n_rows) if self.classes is None else encode_labels(y, self.classes, n_rows)
+        return TargetForm(self.classes, self.outputs).read(y, n_rows)
 
     def learn_features(
         self,

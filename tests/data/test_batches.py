@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 from sklearn.base import clone, is_classifier
+from sklearn.exceptions import NotFittedError
 
 import fastensemble as fe
 from fastensemble.data import column_survey, edges, effects
@@ -271,14 +272,42 @@ def test_a_source_that_changes_between_passes_is_refused(change, message):
         (lambda: fe.Batches(3), TypeError, "source must be"),
         (lambda: fe.Batches([X], target="id", columns=["id"]), ValueError, "more than once"),
         (lambda: fe.Batches([X], directory="no such folder"), NotADirectoryError, "no such folder"),
-        (lambda: booster().fit(fe.Batches([X])), ValueError, "requires y"),
+        (lambda: booster().fit(fe.Batches([X])), ValueError, "target="),
+        (lambda: booster().fit(fe.Batches([X]), "count"), ValueError, "target="),
+        (lambda: booster().fit(fe.Batches([(X, Y)], target="count")), ValueError, "also names"),
+        (lambda: booster().fit(fe.Batches([(X, Y, Y**2)], weight="count")), ValueError, "also names"),
+        (lambda: fe.Batches([X], columns=[]), ValueError, "columns is empty"),
+        (lambda: booster().fit(fe.Batches(lambda: X), Y), TypeError, "one table"),
+        (lambda: booster().fit(fe.Batches([pl.LazyFrame({"a": [1]})]), Y), TypeError, "is a LazyFrame"),
+        (lambda: next(fe.predict_batches(booster(), fe.Batches([X]))), NotFittedError, "^This"),
         (lambda: booster().fit(fe.Batches([X]), Y[1:]), ValueError, "inconsistent numbers"),
         (lambda: booster().fit(fe.Batches([X[:0]]), Y[:0]), ValueError, "0 sample"),
         (lambda: booster().fit(fe.Batches([np.eye(3)], target="y")), TypeError, "give tuples"),
-        (lambda: booster().fit(fe.Batches([sparse.eye_array(5000)])), ValueError, "one sparse matrix"),
+        (lambda: booster().fit(fe.Batches([sparse.eye_array(5000)]), Y), ValueError, "one sparse matrix"),
         (lambda: fe.BaggingRegressor(booster()).fit(fe.Batches([X]), Y), TypeError, "Batches object"),
     ],
 )
 def test_what_cannot_be_streamed_is_refused(attempt, error, message):
     with pytest.raises(error, match=message):
         attempt()
+
+
+def test_a_batch_may_be_a_list_of_its_parts():
+    batches = fe.Batches(list(map(list, in_batches(X, Y))))
+    assert_same_model(booster().fit(batches), booster().fit(X, Y))
+
+
+def test_rows_whose_targets_are_not_known_yet_are_predicted_by_every_method():
+    forest = fe.RandomForestRegressor(3, store_targets=True, max_depth=4).fit(X, Y)
+    batches = fe.Batches(cut(X.assign(y=np.nan, w=-1), BOUNDS), target="y", weight="w")
+    for method in (forest.apply, forest.shap_values, lambda rows: forest.predict_quantiles(rows, 0.5)):
+        np.testing.assert_array_equal(method(batches), method(X))
+
+
+@pytest.mark.parametrize("categorical", [None, ["id"]])
+def test_signed_and_unsigned_batches_keep_huge_integers_apart(categorical):
+    ids = np.repeat(np.arange(2**63 - 2, 2**63 + 2, dtype=np.uint64), 50)
+    whole = pd.DataFrame({"id": ids, "y": ids})
+    model = fe.DecisionTreeClassifier(categorical_features=categorical)
+    model.fit(fe.Batches([whole[:100].astype(np.int64), whole[100:]], target="y"))
+    assert model.predict(whole).tolist() == ids.tolist()

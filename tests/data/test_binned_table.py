@@ -14,6 +14,7 @@ from sklearn.model_selection import GridSearchCV, KFold, cross_val_score, train_
 
 import fastensemble as fe
 from fastensemble.data import edges, effects
+from fastensemble.explain import partial_dependence
 from tests.data.large_tables import Counted, assert_same_model, awkward_frame, cut
 
 X, Y = awkward_frame(2500)
@@ -155,3 +156,25 @@ def test_a_full_disk_is_an_error_that_names_the_folder(tmp_path, room):
 def test_what_the_bins_cannot_answer_is_refused(table, attempt, error, message):
     with pytest.raises(error, match=message):
         attempt(table)
+
+
+@pytest.mark.parametrize(
+    "model", [MODEL, fe.RandomForestRegressor(3, random_state=0)], ids=["boosting", "forest"]
+)
+def test_repeated_rows_are_encoded_from_the_other_folds_as_in_memory(model):
+    rng = np.random.default_rng(0)
+    shop = rng.integers(400, size=len(X))
+    frame, y = X[["flag"]].assign(shop=shop.astype(str)), shop % 7 + rng.normal(size=len(X))
+    rows = rng.permutation(np.tile(np.arange(len(X)), 2))
+    found = clone(model).fit(fe.BinnedTable(frame, y)[rows])
+    assert_same_model(found, clone(model).fit(frame.iloc[rows], y[rows]))
+
+
+@pytest.mark.parametrize("rows", [slice(None, None, -1), slice(2000, None), [7, 7, 3]])
+def test_some_rows_have_the_partial_dependence_of_their_values(table, rows):
+    model, options = clone(MODEL).fit(table), {"grids": {"sorted": [-1, 1]}, "individual": True}
+    found, expected = (
+        partial_dependence(model, each, ["sorted", "colour"], **options)
+        for each in (table[rows], X.iloc[rows])
+    )
+    np.testing.assert_array_equal(found.individual, expected.individual)

@@ -145,3 +145,18 @@ def test_a_missing_path_and_an_empty_folder_are_refused(tmp_path):
 def test_a_bare_path_is_pointed_to_batches(files):
     with pytest.raises(TypeError, match=r"Batches\(X"):
         clone(MODEL).fit(str(files[0]), "y")
+
+
+def test_the_folders_above_a_lone_path_are_no_columns_but_those_in_a_list_are(tmp_path):
+    FRAME.to_parquet(tmp_path, partition_cols=["colour"], index=False)
+    folders, files = sorted(tmp_path.iterdir()), sorted(tmp_path.rglob("*.parquet"))
+    for path in (folders[1], files[1]):
+        assert_same_model(fitted(path), in_memory(pd.read_parquet(path)))
+    for paths in (folders, files):
+        assert_same_model(fitted(paths), in_memory(pd.read_parquet(tmp_path)))
+
+
+def test_periods_are_the_dates_that_pandas_reads(tmp_path):
+    frame = FRAME.assign(when=FRAME["when"].dt.to_period("D").mask(FRAME["flag"]))
+    frame.to_parquet(tmp_path / "all.parquet")
+    assert_same_model(fitted(tmp_path), in_memory(frame))
