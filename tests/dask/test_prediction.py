@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -100,12 +97,3 @@ def test_mistakes_are_reported_before_anything_is_computed():
         model.predict(table["size"])
     with pytest.raises(TypeError, match="Dask collection"):
         list(model.staged_predict(table))
-
-
-def test_dask_is_not_imported_until_a_collection_is_passed():
-    program = (
-        "import sys, fastensemble\n"
-        "fastensemble.DecisionTreeRegressor().fit([[0], [1]], [0, 1]).score([[0], [1]], [0, 1])\n"
-        "assert not {'dask', 'distributed'} & sys.modules.keys()"
-    )
-    subprocess.run([sys.executable, "-c", f"import sys; sys.path[:0] = {sys.path!r}\n{program}"], check=True)

@@ -148,3 +148,9 @@ def test_a_cluster_without_workers_is_refused():
     X, y = numbers(BOOSTER)
     with cluster_of(0), pytest.raises(RuntimeError, match="has no workers"):
         GradientBoostingRegressor().fit(in_parts(X, []), y)
+
+
+def test_a_fit_without_a_client_says_what_to_do():
+    X, y = numbers(BOOSTER)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(RuntimeError, match="no Dask client"):
+        pool.submit(clone(BOOSTER).fit, in_parts(X, []), y).result()  # a new thread has no current one

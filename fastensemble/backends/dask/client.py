@@ -1,10 +1,13 @@
 """A fit as the client sees it: place the partitions, start a task on each worker, and adopt the result."""
 
 import copy
+import inspect
+import traceback
 import uuid
 import warnings
 from collections import Counter
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any
 
 from distributed import Client, Future, get_client
@@ -30,11 +33,19 @@ def fit(estimator: Any, arguments: Mapping[str, Any]) -> Any:
     slotted = {name: _with_slots(name, argument, collections) for name, argument in arguments.items()}
     outcome = _run(_current_client(), Job(_for_leader(estimator), slotted), collections)
     for warning in outcome.warnings:
-        warnings.warn(warning, stacklevel=4)
+        warnings.warn(warning, stacklevel=_callers_level())
     estimator.__dict__ = {
         name: value for name, value in vars(estimator).items() if not name.endswith("_")
     } | outcome.attributes
     return estimator
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the code that called into this package."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    return len(list(takewhile(lambda name: name.startswith("fastensemble."), modules)))
 
 
 def _with_slots(name: str, argument: Any, collections: dict[str, Any]) -> Any:
