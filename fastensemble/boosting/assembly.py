@@ -70,7 +70,8 @@ def after_earlier_rounds(old: Any, new: Fitted) -> Fitted:
     validation = np.full(
         (max(len(before), len(after)), n_old + n_new), np.nan
     )  # for rounds that lacked a set
-    validation[len(validation) - len(before) :, : before.shape[1]] = before
+    if old._judged_by == new["_judged_by"]:  # or else the two could not be compared
+        validation[len(validation) - len(before) :, : before.shape[1]] = before
     validation[len(validation) - len(after) :, n_old:] = after
     training = np.concatenate([old.train_score_, new["train_score_"]])
     if callable(old.loss):  # it is counted from the start of each fit

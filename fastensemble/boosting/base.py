@@ -140,6 +140,7 @@ class GradientBoosting(BoostedTrees, Checkpointed, TreeEstimator):
 
     _takes_several_outputs = True
     _has_offset = False
+    _judged_by = "loss"  # what the validation scores are
     _interactions: ClassVar[NDArray[np.bool_] | None] = None
     _levels: ClassVar[tuple[float, ...]] = ()  # fitted, if there is a list of quantiles
     # Whoever routes an offset means it for the model, while groups are as often meant for a splitter alone.

@@ -238,6 +238,7 @@ class Fitting:
             "n_trees_per_iteration_": rows.loss.n_trees,
             "do_early_stopping_": self.plan.stops_early,
             "_stage_sizes": sizes,
+            "_judged_by": self.estimator.scoring if isinstance(self.estimator.scoring, str) else "a function",
             "_link": rows.loss.link,
             "_levels": rows.loss.parameter if rows.loss.link == SORTED else (),
             "_interactions": self.knobs.interactions,

@@ -176,3 +176,10 @@ def test_the_quick_metrics_are_scikit_learns(scoring, n_classes, weighted):
         for each in (scoring, get_scorer(scoring))
     )
     np.testing.assert_allclose(quick, theirs, rtol=1e-10)
+
+
+def test_a_warm_start_does_not_join_the_curves_of_two_scorers():
+    model = quick_default(n_estimators=3, warm_start=True).fit(X, Y, X_val=NEW, y_val=Y_NEW)
+    model.set_params(n_estimators=5, scoring="r2").fit(X, Y, X_val=NEW, y_val=Y_NEW)
+    assert np.isnan(model.validation_score_[:3]).all()
+    assert model.validation_score_[-1] == pytest.approx(model.score(NEW, Y_NEW))
