@@ -38,12 +38,12 @@ def table(rows):
 def results(model):
     """What each of the model's methods gives for a few new rows."""
     X, found = table(np.arange(1000, 1006)), {}
+    options = {"offset": np.linspace(0, 1, len(X))} if getattr(model, "_has_offset", False) else {}
     for method, arguments in METHODS.items():
         if hasattr(model, "leaf_targets_" if method == "predict_quantiles" else method):
-            options = {"offset": np.linspace(0, 1, len(X))} if getattr(model, "_has_offset", False) else {}
             found[method] = np.asarray(getattr(model, method)(X, *arguments, **options)).tolist()
     if hasattr(model, "model_"):
-        found["shap_values"] = model.shap_values(X[:2]).tolist()
+        found["shap_values"] = model.shap_values(X, **options)[:2].tolist()
     return found
 
 
