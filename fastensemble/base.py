@@ -17,10 +17,10 @@ from fastensemble.backends.dask import partitionwise
 from fastensemble.backends.limits import NO_LIMIT, TreeLimits
 from fastensemble.constraints import monotone_directions
 from fastensemble.data.arguments import TargetRules, read_training_set
-from fastensemble.data.batches import Batches, joined_results
 from fastensemble.data.large import Reading
 from fastensemble.data.outputs import Outputs
 from fastensemble.data.schema import Schema
+from fastensemble.data.streaming.batches import Batches, joined_results
 from fastensemble.data.table import Table
 from fastensemble.data.training import Examples, TargetForm, TrainingSet
 from fastensemble.explainable import Explainable

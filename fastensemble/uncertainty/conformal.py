@@ -15,10 +15,10 @@ from fastensemble.backends.dask import partitionwise
 from fastensemble.base import Fitted
 from fastensemble.boosting.estimators import GradientBoostingRegressor
 from fastensemble.boosting.holdout import Order
-from fastensemble.data.batches import Batches
-from fastensemble.data.binned import BinnedTable
 from fastensemble.data.outputs import has_several_columns
 from fastensemble.data.sources import is_collection
+from fastensemble.data.streaming.batches import Batches
+from fastensemble.data.streaming.binned import BinnedTable
 from fastensemble.forest.estimators import ForestRegressor
 from fastensemble.forest.out_of_bag import digest_of
 from fastensemble.meta.base import MetaEstimator

@@ -10,7 +10,8 @@ from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 
 import fastensemble as fe
-from fastensemble.data import column_survey, edges, effects
+from fastensemble.data import edges, effects
+from fastensemble.data.streaming import column_survey
 from tests.data.large_tables import Counted, assert_same_model, awkward_frame, cut
 
 X, Y = awkward_frame(3000)

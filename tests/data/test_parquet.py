@@ -11,7 +11,7 @@ import pytest
 from sklearn.base import clone
 
 import fastensemble as fe
-from fastensemble.data import parquet
+from fastensemble.data.streaming import parquet
 from tests.data.large_tables import assert_same_model, awkward_frame, cut
 
 X, Y = awkward_frame(2000)

@@ -11,20 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.data import edges
-from fastensemble.data.batch_reading import (
-    JoinedVectors,
-    Vectors,
-    in_order_of,
-    read_batch,
-    threads_for,
-)
-from fastensemble.data.batches import Batch, Batches, count_of, naming, require_any_rows
-from fastensemble.data.column_survey import ColumnPart, ColumnSurvey, column_part, joined
 from fastensemble.data.device import to_host
 from fastensemble.data.large import Contents, Reading
 from fastensemble.data.schema import Schema, requested_positions, schema_of, subject_of
 from fastensemble.data.sources import open_table
-from fastensemble.data.streamed import BatchReader, Numbers, StreamedMatrix
+from fastensemble.data.streaming.batch_reading import in_order_of, read_batch, threads_for
+from fastensemble.data.streaming.batches import Batch, Batches, count_of, naming, require_any_rows
+from fastensemble.data.streaming.column_survey import ColumnPart, ColumnSurvey, column_part
+from fastensemble.data.streaming.matrix import BatchReader, Numbers, StreamedMatrix
+from fastensemble.data.streaming.pieces import joined
+from fastensemble.data.streaming.vectors import JoinedVectors, Vectors
 from fastensemble.data.table import Table
 from fastensemble.data.targets import read_weights
 from fastensemble.randomness import uniforms

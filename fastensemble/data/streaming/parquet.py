@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from fastensemble.data.batches import Name, naming, require_columns
+from fastensemble.data.streaming.batches import Name, naming, require_columns
 
 try:
     import pyarrow as pa

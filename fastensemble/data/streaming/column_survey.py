@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fastensemble.data.column import NOTHING, NUMBERS, TEXT, Column, factorized, with_indices
 from fastensemble.data.encoding import Encoding, OriginSample, learn_encoding, may_need_origin
-from fastensemble.data.numpy_columns import exact_numbers
+from fastensemble.data.streaming.pieces import all_missing, joined, plain, rows_of
 
 MAX_TALLIED = 2**16  # distinct values
 PROBED_ROWS = 4096
@@ -72,7 +72,7 @@ def column_part(
     """If `is_categorical` is None, the column's own type decides. `present` is None for all the rows."""
     n_rows = column.n_rows
     if column.is_empty():
-        return ColumnPart(n_rows, NOTHING, sample=_missing(len(sampled)))
+        return ColumnPart(n_rows, NOTHING, sample=all_missing(len(sampled)))
     origin = OriginSample.of(column, first_row) if may_need_origin(column) else None
     if column.kind == TEXT or is_categorical or (is_categorical is None and column.indices is not None):
         return ColumnPart(n_rows, column.kind, origin, levels=factorized(column))
@@ -108,7 +108,7 @@ class ColumnSurvey:
     origin: OriginSample | None = None
     extremes: Column | None = None
     sample: list[Column] = field(default_factory=list)
-    tallies: list[Tally] | None = field(default_factory=lambda: [Tally.of(_missing(0))])
+    tallies: list[Tally] | None = field(default_factory=lambda: [Tally.of(all_missing(0))])
     levels: list[Column] = field(default_factory=list)
     arrivals: dict[Any, int] = field(default_factory=dict)
     codes: list[NDArray[Any]] = field(default_factory=list)
@@ -158,7 +158,7 @@ class ColumnSurvey:
         """A short column that gets the same encoding as the whole one."""
         if self.levels:
             return with_indices(joined(self.levels), np.arange(len(self.arrivals)))
-        return self.extremes or _missing(1)
+        return self.extremes or all_missing(1)
 
     def _arrival_codes(self, column: Column) -> NDArray[Any]:
         entries = np.flatnonzero(~column.missing_values())
@@ -186,50 +186,6 @@ class ColumnSurvey:
                 f"{self.subject} has a category type in some batches and not in others. "
                 "Give it one type throughout, or list it in categorical_features."
             )
-
-
-def plain(column: Column) -> Column:
-    """A value for each row, in place of a dictionary."""
-    if column.indices is None:
-        return column
-    return Column(
-        column.kind,
-        column.by_row(column.values, 0),
-        column.by_row(column.missing_values(), True),
-        None if column.fraction is None else column.by_row(column.fraction, 0),
-    )
-
-
-def rows_of(column: Column, rows: NDArray[Any]) -> Column:
-    """Of a plain column."""
-    missing, fraction = (None if each is None else each[rows] for each in (column.missing, column.fraction))
-    return Column(column.kind, column.values[rows], missing, fraction)
-
-
-def joined(parts: list[Column]) -> Column:
-    """Plain columns, end to end. Those that hold no value have no say in the type."""
-    typed = [part for part in parts if not part.is_empty()] or [_missing(0)]
-    dtype = common_dtype([part.values for part in typed])
-    values = [np.zeros(part.n_rows, dtype) if part.is_empty() else part.values for part in parts]
-    fraction = None
-    if any(part.fraction is not None for part in typed):
-        fractions = [np.zeros(part.n_rows) if part.fraction is None else part.fraction for part in parts]
-        fraction = np.concatenate(fractions)
-    missing = np.concatenate([part.missing_values() for part in parts])
-    return Column(typed[0].kind, np.concatenate(values, dtype=dtype, casting="unsafe"), missing, fraction)
-
-
-def common_dtype(arrays: list[NDArray[Any]]) -> np.dtype[Any]:
-    """NumPy would round a mixture of int64 and uint64 to floats, even where one of the two holds them all."""
-    dtype = np.result_type(*{array.dtype for array in arrays})
-    if dtype.kind == "f" and all(array.dtype.kind in "biu" for array in arrays):
-        ends = [int(end) for array in arrays for end in (array.min(initial=0), array.max(initial=0))]
-        return exact_numbers(ends).dtype
-    return dtype
-
-
-def _missing(n_rows: int) -> Column:
-    return Column(NUMBERS, np.full(n_rows, np.nan))
 
 
 def _code_type(n_levels: int) -> np.dtype[Any]:
