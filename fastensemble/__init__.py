@@ -4,8 +4,8 @@ from fastensemble.boosting.estimators import GradientBoostingClassifier, Gradien
 from fastensemble.boosting.scoring import offset_scorer
 from fastensemble.boosting.supervision import Stage
 from fastensemble.compilation import warmup
-from fastensemble.data.batches import Batches, predict_batches
-from fastensemble.data.binned import BinnedTable
+from fastensemble.data.streaming.batches import Batches, predict_batches
+from fastensemble.data.streaming.binned import BinnedTable
 from fastensemble.forest.estimators import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,

@@ -8,7 +8,6 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.base import weighted_examples
 from fastensemble.boosting.offsets import check_size, read_offset
 from fastensemble.data.arguments import read_arguments
 from fastensemble.data.large import LargeTable, Reading
@@ -120,7 +119,7 @@ def _read_set(
         target = data.read_target(y_val, table.n_rows)
         loss.check(target)
         weights = read_weights(sample_weight_val, table.n_rows)
-        given = weighted_examples(table, target, weights, data.class_factors)
+        given = Examples.weighted(table, target, weights, data.class_factors)
         part = Part.of(X_val, given, given.present(), offset_val, loss)
     except ValueError as error:
         raise ValueError(f"In {subject}: {error}") from None

@@ -7,12 +7,9 @@ from typing import Any, TypeVar
 from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 
+from fastensemble.data.sources import is_collection
+
 Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def is_collection(values: Any) -> bool:
-    """Whether it is a Dask array, frame or series."""
-    return type(values).__module__.startswith(("dask.array", "dask.dataframe"))
 
 
 def fit_on_cluster(arguments: dict[str, Any]) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from fastensemble.backends.dask.crew import Crew, Post
 from fastensemble.backends.interface import Backend, Placed
-from fastensemble.data.batches import Batch, Batches, count_of, naming
+from fastensemble.data.streaming.batches import Batch, Batches, count_of, naming
 
 R = TypeVar("R")
 

@@ -14,7 +14,7 @@ from fastensemble.backends.dask.crew import LEADER, Crew, Post
 from fastensemble.data.binner import Binner
 from fastensemble.data.bins import count_rows, empty_bins
 from fastensemble.data.features import Features, starts_of
-from fastensemble.data.streamed import BatchReader, binned_rows
+from fastensemble.data.streaming.matrix import BatchReader, binned_rows
 from fastensemble.data.table import Table
 from fastensemble.threads import map_in_threads, row_ranges
 from fastensemble_kernels.cpu.binning import fill_panels
