@@ -22,7 +22,7 @@ from fastensemble.data.outputs import Outputs
 from fastensemble.data.schema import Schema
 from fastensemble.data.streaming.batches import Batches, joined_results
 from fastensemble.data.table import Table
-from fastensemble.data.training import Examples, TargetForm, TrainingSet
+from fastensemble.data.training import TargetForm, TrainingSet
 from fastensemble.explainable import Explainable
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.parameters import (
@@ -240,6 +240,3 @@ class _Silence:
 
     def update(self) -> None:
         pass
-
-
-weighted_examples = Examples.weighted

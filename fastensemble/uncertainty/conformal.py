@@ -150,6 +150,11 @@ class ConformalRegressor(RegressorMixin, MetaEstimator):
         if isinstance(self.estimator_, ForestRegressor):
             _refuse_offset(self.estimator_, offset)
             return self.estimator_.predict(X)
+        if not (levels := self.estimator_._levels)[0] <= 0.5 <= levels[-1]:
+            raise ValueError(
+                f"predict gives the median, which lies outside the estimator's alpha={list(levels)}. "
+                "Add 0.5 to alpha, or use predict_interval."
+            )
         return _quantiles(self.estimator_, X, offset, [0.5])[:, 0]
 
     @partitionwise
@@ -245,14 +250,15 @@ def _read_own_set(data: GivenRows, X: Any, y: Any, weights: Any, offset: Any) ->
         raise ValueError("A calibration set needs both X_cal and y_cal.")
     if (offset is None) != (data.offset is None):
         raise ValueError("offset and offset_cal go together. Pass both or neither.")
-    if X is data.X:
-        raise ValueError("X_cal is X. Calibrate on rows that the estimator is not fitted to.")
     try:
         own = GivenRows.read(X, y, weights, False).with_offset(offset)
         if data.schema and own.schema:
             data.schema.positions_in(own.schema, "ConformalRegressor")
     except ValueError as error:
         raise ValueError(f"In the calibration set: {error}") from None
+    targets = own.given.target
+    if X is data.X or (np.array_equal(targets, data.given.target) and np.ptp(targets) > 0):
+        raise ValueError("X_cal is X, or y_cal is y. Calibrate on rows that the estimator is not fitted to.")
     return own
 
 

@@ -160,3 +160,9 @@ def test_periods_are_the_dates_that_pandas_reads(tmp_path):
     frame = FRAME.assign(when=FRAME["when"].dt.to_period("D").mask(FRAME["flag"]))
     frame.to_parquet(tmp_path / "all.parquet")
     assert_same_model(fitted(tmp_path), in_memory(frame))
+
+
+def test_a_file_whose_pandas_metadata_is_damaged_is_named(files):
+    pq.write_table(pq.read_table(files[2]).replace_schema_metadata({"pandas": '{"index'}), files[2])
+    with pytest.raises(OSError, match=re.escape(files[2].name)):
+        fitted(files[0].parent)

@@ -241,6 +241,7 @@ OWN = {"X_cal": X[::-1], "y_cal": y[::-1]}
         (conformal(FOREST), {"times": np.zeros(100)}, "none is the latest. Leave times out"),
         (conformal(FOREST), {"X_cal": X[:50]}, "needs both X_cal and y_cal"),
         (conformal(FOREST), {"X_cal": X, "y_cal": y}, "X_cal is X"),
+        (conformal(FOREST), {"X_cal": X.copy(), "y_cal": y.copy()}, "y_cal is y"),
         (conformal(FOREST), OWN | {"X_cal": X[:, :1]}, "In the calibration set: X has 1 features"),
         (conformal(FOREST), OWN | {"groups": y}, "groups has no effect"),
         (conformal(FOREST, calibration_fraction=0.5), OWN, "calibration_fraction=0.5 has no effect"),
@@ -298,3 +299,10 @@ def test_rows_that_are_not_in_memory_are_pointed_to_a_frozen_estimator():
 )
 def test_passes_scikit_learns_check(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("levels", [[0.6, 0.9], [0.1, 0.4]])
+def test_another_quantile_is_never_given_as_the_median(levels):
+    model = conformal(clone(QUANTILES).set_params(alpha=levels)).fit(X, y)
+    with pytest.raises(ValueError, match="lies outside the estimator's alpha"):
+        model.predict(X)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from json import JSONDecodeError
 from typing import Any
 
 from fastensemble.data.streaming.batches import Name, naming, require_columns
@@ -24,7 +25,7 @@ def parquet_batches(source: Any, columns: list[Name] | None, others: list[Name])
     for dataset in [source] if is_dataset else _datasets(source):
         fragments = _parquet_files(dataset)
         if fragments is None:
-            yield from _scanned(dataset, _wanted(dataset.schema, columns, others))
+            yield from _scanned(dataset, columns, others)
         for fragment in fragments or ():
             yield from _file_batches(dataset, fragment, is_dataset, columns, others)
     pa.default_memory_pool().release_unused()  # hundreds of megabytes, which the fit can use
@@ -66,13 +67,14 @@ def _batch_rows(n_columns: int) -> int:
     return min(max(BATCH_CELLS // max(n_columns, 1), FEWEST_ROWS), MOST_ROWS)
 
 
-def _scanned(dataset: Any, wanted: list[Name]) -> Iterator[tuple[str, Any]]:
-    with naming("the dataset"):
+def _scanned(dataset: Any, columns: list[Name] | None, others: list[Name]) -> Iterator[tuple[str, Any]]:
+    name = "the dataset"
+    with naming(name):
+        wanted = _wanted(dataset.schema, columns, others)
         require_columns(wanted, dataset.schema.names)
     scanner = dataset.scanner(
         columns=wanted, batch_size=_batch_rows(len(wanted)), batch_readahead=1, fragment_readahead=1
     )
-    name = "the dataset"
     with _reading(name):
         for index, (batch, fragment) in enumerate(scanner.scan_batches()):
             yield f"{getattr(fragment, 'path', name)} (batch {index} of the dataset)", batch
@@ -135,5 +137,7 @@ def _reading(name: str) -> Iterator[None]:
         yield
     except MemoryError:
         raise
-    except (OSError, UnicodeDecodeError, pa.ArrowException) as error:
-        raise OSError(f"Cannot read {name}: {error} Repair the file or leave it out.") from error
+    except (OSError, UnicodeDecodeError, JSONDecodeError, pa.ArrowException) as error:
+        raise OSError(
+            f"Cannot read {name}: {str(error).rstrip('.')}. Repair the file or leave it out."
+        ) from error

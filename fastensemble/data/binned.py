@@ -1,1 +1,0 @@
-from fastensemble.data.streaming.binned import BinnedTable  # noqa: F401

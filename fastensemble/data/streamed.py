@@ -1,1 +1,0 @@
-from fastensemble.data.streaming.matrix import BatchReader, binned_rows  # noqa: F401
