@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
-from fastensemble.backends.dask import fit_on_cluster, is_collection, partitionwise
+from fastensemble.backends.dask import fit_on_cluster, partitionwise
 from fastensemble.base import SHARED_PARAMETERS, TreeEstimator
 from fastensemble.boosting.arguments import Part, naming_our_arguments, read_validation_sets
 from fastensemble.boosting.fitting import Fitting
@@ -21,6 +21,7 @@ from fastensemble.boosting.scoring import SCORER_NAME
 from fastensemble.boosting.supervision import INTERRUPTIONS, Supervisor
 from fastensemble.boosting.task import BoostingRows
 from fastensemble.checkpoints import CHECKPOINT_PARAMETERS, Checkpointed
+from fastensemble.data.sources import is_collection
 from fastensemble.data.training import TrainingSet
 from fastensemble.explainable import BoostedTrees
 from fastensemble.losses import Loss

@@ -91,8 +91,8 @@ def trees_of(estimator: Any, purpose: str) -> TreeEnsemble:
         return estimator._model()
     if not isinstance(estimator, Copies):
         raise TypeError(
-            f"{purpose} needs fastensemble's boosting, forests, trees, bagging or AdaBoost, but got a {name}. "
-            "If it wraps one of those, pass that: a search's best_estimator_, or a pipeline's last step."
+            f"{purpose} needs fastensemble's boosting, forests, trees, bagging or AdaBoost, but got a "
+            f"{name}. If it wraps one, pass that: a search's best_estimator_, or a pipeline's last step."
         )
     if not isinstance(members := estimator._fitted_members(), TreeEnsemble):
         raise TypeError(

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
-from fastensemble.backends.dask import fit_on_cluster, is_collection
+from fastensemble.backends.dask import fit_on_cluster
 from fastensemble.backends.forest_task import TreeOrder
 from fastensemble.base import SHARED_PARAMETERS, Fitted
 from fastensemble.checkpoints import CHECKPOINT_PARAMETERS, Checkpoint, Checkpointed
+from fastensemble.data.sources import is_collection
 from fastensemble.data.training import TrainingSet
 from fastensemble.forest.grove import Grove, tree_order
 from fastensemble.forest.members import one_tree, outputs_by_tree

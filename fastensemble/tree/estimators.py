@@ -10,9 +10,10 @@ from scipy.special import kl_div
 from sklearn.base import clone, is_classifier
 from sklearn.utils import Bunch
 
-from fastensemble.backends.dask import fit_on_cluster, is_collection, partitionwise
+from fastensemble.backends.dask import fit_on_cluster, partitionwise
 from fastensemble.data.categories import FEW_LEVELS
 from fastensemble.data.outputs import Outputs
+from fastensemble.data.sources import is_collection
 from fastensemble.forest.grove import Grove, tree_order
 from fastensemble.forest.pruning import parents_of, split_prices
 from fastensemble.forest.rules import (

@@ -130,7 +130,7 @@ def test_a_warm_start_goes_on_from_the_fitted_trees(model):
     np.testing.assert_array_equal(grown.predict(X), clone(model).fit(X, y).predict(X))
     with pytest.warns(UserWarning, match="added no trees") as caught:
         grown.fit(in_parts(X, [9]), y)
-    assert caught[0].filename == __file__
+    assert caught.pop(UserWarning).filename == __file__
 
 
 def test_a_forest_that_stores_its_targets_predicts_quantiles():

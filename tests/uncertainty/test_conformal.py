@@ -281,8 +281,8 @@ def test_several_outputs_are_refused():
 def test_inspection_leads_to_the_fitted_estimator():
     model = conformal(FOREST).fit(X, y)
     assert_array_equal(importances(model).gain, model.estimator_.feature_importances_)
-    with pytest.raises(TypeError, match="Pass its estimator_"):
-        partial_dependence(model, X, 0)
+    found, expected = (partial_dependence(each, X, 0).average for each in (model, model.estimator_))
+    assert_array_equal(found, expected)
 
 
 def test_rows_that_are_not_in_memory_are_pointed_to_a_frozen_estimator():

@@ -13,12 +13,12 @@ from typing import Any
 from distributed import Client, Future, get_client
 from sklearn.utils import check_random_state
 
-from fastensemble.backends.dask import is_collection
 from fastensemble.backends.dask.crew import LEADER
 from fastensemble.backends.dask.mesh import Roster
 from fastensemble.backends.dask.partitions import partitions_of, require_table
 from fastensemble.backends.dask.tasks import Job, Outcome, Slot, follow, lead
 from fastensemble.backends.dask.watch import Watch
+from fastensemble.data.sources import is_collection
 from fastensemble.parameters import check_parameters, is_integer
 from fastensemble.randomness import seed_from
 

@@ -9,8 +9,8 @@ import dask.array
 import numpy as np
 from dask.delayed import Delayed, delayed
 
-from fastensemble.backends.dask import is_collection
 from fastensemble.backends.dask.partitions import concatenated, partitions_of, require_table
+from fastensemble.data.sources import is_collection
 
 BY_ROW = ("offset",)  # the options that may have a value for each row
 
