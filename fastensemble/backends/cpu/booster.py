@@ -194,7 +194,9 @@ def new_grower(
     n_words, n_panels, n_blocks = 1 + task.wide, panels.count, rows.n_blocks
     histogram_cells = state.SUMS * max(panels.n_cells, 1)
     affordable = POOL_BYTES // (8 * histogram_cells * n_growers)
-    width = team.size if team.size <= 2 else 2 * team.size
+    # With two threads on a small table, wrong guesses cost more than the barriers that they save.
+    is_narrow = team.size == 1 or (team.size == 2 and rows.n_rows <= state.MAX_BLOCK_ROWS)
+    width = team.size if is_narrow else 2 * team.size
     if task.whole is not None:  # the same on every share, whatever its threads
         width = int(np.clip(rules.max_leaves // SHARED_BATCHES, *SHARED_WIDTHS))
     width = max(min(width, affordable // 4), 1)
