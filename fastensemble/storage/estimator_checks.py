@@ -7,13 +7,20 @@ from sklearn.base import is_classifier
 
 from fastensemble.base import TreeEstimator
 from fastensemble.boosting.base import GradientBoosting
+from fastensemble.boosting.estimators import LEVELS
 from fastensemble.data.outputs import Outputs
 from fastensemble.forest.base import Forest
-from fastensemble.meta.adaboost import AdaBoostClassifier
-from fastensemble.meta.bagging import Bagging
-from fastensemble.meta.copies import Copies
+from fastensemble.meta.base import MetaEstimator
 from fastensemble.model.ensemble import TreeEnsemble
+from fastensemble.storage.attribute_checks import (
+    check_classes,
+    check_columns,
+    check_seed,
+    require_count,
+    require_texts,
+)
 from fastensemble.storage.errors import is_int_in, require, require_array
+from fastensemble.storage.meta_checks import check_meta
 from fastensemble.storage.model_checks import MAX_COUNT
 from fastensemble.storage.uncertainty_checks import check_conformal, check_stored_targets
 from fastensemble.uncertainty.conformal import ConformalRegressor
@@ -22,38 +29,27 @@ from fastensemble_kernels.cpu.links import EXP, IDENTITY, LOGISTIC_EACH, SORTED,
 
 def check_estimator(estimator: Any) -> None:
     estimator.get_params(deep=False)  # raises if one is absent
-    if isinstance(estimator, Copies) and "_members" in vars(estimator):
-        _check_copies(estimator)
+    if isinstance(estimator, MetaEstimator) and "_members" in vars(estimator):
+        check_meta(estimator)
     if isinstance(estimator, ConformalRegressor) and "_members" in vars(estimator):
         check_conformal(estimator)
     if not isinstance(estimator, TreeEstimator) or "model_" not in vars(estimator):
         return
     model = estimator.model_
     require(type(model) is TreeEnsemble, "model_ is not a model")
-    require(is_int_in(estimator._seed, 0, 2**64), "the seed is out of range")
+    check_seed(estimator)
+    if isinstance(estimator, GradientBoosting | Forest):  # only a warm start reads it
+        require_texts("the categorical columns", estimator._categorical_features)
     if estimator._monotone is not None:
         require_array("the monotonic constraints", estimator._monotone, np.int8, model.schema.n_columns)
     if "leaf_targets_" in vars(estimator):
         check_stored_targets(estimator.leaf_targets_, model)
-    _check_columns(estimator, model)
+    check_columns(estimator, model.schema)
     _check_outputs(estimator, model)
     if isinstance(estimator, GradientBoosting):
         _check_boosting(estimator, model)
     elif isinstance(estimator, Forest):
         _check_forest(estimator, model)
-
-
-def _require_count(estimator: Any, name: str, count: int) -> None:
-    require(is_int_in(getattr(estimator, name), count, count), f"{name} is not the model's {count}")
-
-
-def _check_columns(estimator: Any, model: TreeEnsemble) -> None:
-    _require_count(estimator, "n_features_in_", model.schema.n_columns)
-    names = getattr(estimator, "feature_names_in_", None)
-    if names is not None:
-        require_array("feature_names_in_", names, object, model.schema.n_columns)
-        names = tuple(names)
-    require(names == model.schema.names, "feature_names_in_ differs from the model's columns")
 
 
 def _check_outputs(estimator: Any, model: TreeEnsemble) -> None:
@@ -62,10 +58,12 @@ def _check_outputs(estimator: Any, model: TreeEnsemble) -> None:
     outputs = estimator._outputs
     require(outputs is None or type(outputs) is Outputs, "the outputs are malformed")
     n_columns = 1 if outputs is None else outputs.count
+    require_count(estimator, "n_outputs_", n_columns)
     if not is_classifier(estimator):
         fits = n_columns == 1 if link == SORTED else link in (IDENTITY, EXP) and n_outputs == n_columns
         require(fits, "the link or the outputs are not a regressor's")
-        require(not hasattr(estimator, "classes_"), "a regressor has classes")
+        has_pairs = outputs is not None and outputs.label_pairs is not None
+        require(not (has_pairs or hasattr(estimator, "classes_")), "a regressor has classes")
         return
     if outputs is not None:
         classes, pairs = estimator.classes_, outputs.label_pairs
@@ -82,12 +80,7 @@ def _check_outputs(estimator: Any, model: TreeEnsemble) -> None:
         link not in (EXP, LOGISTIC_EACH, SORTED) and (n_outputs == 1 or not has_two_columns),
         "the link does not fit the outputs",
     )
-    classes, n_classes = estimator.classes_, 2 if has_two_columns else n_outputs
-    require(
-        type(classes) is np.ndarray and classes.shape == (n_classes,) == (len(set(classes.tolist())),),
-        f"classes_ is not the model's {n_classes} distinct classes",
-    )
-    _require_count(estimator, "n_classes_", n_classes)
+    check_classes(estimator, 2 if has_two_columns else n_outputs)
 
 
 def _check_boosting(estimator: Any, model: TreeEnsemble) -> None:
@@ -96,7 +89,7 @@ def _check_boosting(estimator: Any, model: TreeEnsemble) -> None:
     require(not is_classifier(estimator) or estimator._link != IDENTITY, "the link gives no probabilities")
     n_rounds, n_spare = divmod(len(trees), n_outputs)
     require(n_spare == 0, "the last round lacks some of its trees")
-    _require_count(estimator, "n_trees_per_iteration_", n_outputs)
+    require_count(estimator, "n_trees_per_iteration_", n_outputs)
     sizes = estimator._stage_sizes
     require_array("the sizes of the stages", sizes, np.int64, None)
     require(
@@ -105,10 +98,26 @@ def _check_boosting(estimator: Any, model: TreeEnsemble) -> None:
     )
     n_rounds = len(sizes)
     for name in ("n_estimators_", "n_iter_"):
-        _require_count(estimator, name, n_rounds)
+        require_count(estimator, name, n_rounds)
     require_array("train_score_", estimator.train_score_, np.float64, n_rounds)
     require_array("validation_score_", estimator.validation_score_, np.float64, None)
     require(len(estimator.validation_score_) in (0, n_rounds), "validation_score_ does not cover the rounds")
+    require_array("validation_scores_", estimator.validation_scores_, np.float64, None, n_rounds)
+    _check_objective(estimator, model)
+
+
+def _check_objective(estimator: Any, model: TreeEnsemble) -> None:
+    require(type(estimator._has_offset) is bool, "the model neither has nor lacks an offset")
+    require(isinstance(estimator._judged_by, str), "the name of the validation score is not text")
+    if estimator._interactions is not None:
+        require_array("the interaction sets", estimator._interactions, bool, None, model.schema.n_columns)
+    levels = estimator._levels
+    require(
+        type(levels) is tuple
+        and len(levels) == len(model.baseline) * (estimator._link == SORTED)
+        and (not levels or LEVELS.test(levels)),
+        "the quantiles' levels do not fit the outputs",
+    )
 
 
 def _check_forest(estimator: Any, model: TreeEnsemble) -> None:
@@ -123,35 +132,3 @@ def _check_forest(estimator: Any, model: TreeEnsemble) -> None:
     require_array("the sizes of the bags", bag_sizes, np.int64, len(trees))
     require(0 <= bag_sizes.min() <= bag_sizes.max() <= MAX_COUNT, "the size of a bag is out of range")
     require(type(estimator._rows_digest) is str, "the digest of the rows is not text")
-
-
-def _check_copies(estimator: Any) -> None:
-    members = estimator._members
-    is_packed = type(members) is TreeEnsemble
-    n_members = len(members.trees) if is_packed else len(members)
-    if is_packed:
-        _check_columns(estimator, members)
-        width = len(getattr(estimator, "classes_", [None]))
-        require(
-            members.trees.values.shape[1] == len(members.baseline) == width, "the trees' outputs do not fit"
-        )
-    if isinstance(estimator, Bagging):
-        require(
-            len(estimator.estimators_features_) == n_members,
-            "estimators_features_ does not cover the members",
-        )
-        require(is_int_in(estimator._sampling[0], 1, MAX_COUNT), "the size of a bag is out of range")
-        return
-    require_array("estimator_weights_", estimator.estimator_weights_, np.float64, n_members)
-    if is_packed and isinstance(estimator, AdaBoostClassifier):
-        votes = estimator._votes
-        require(
-            type(votes) is TreeEnsemble and len(votes.trees) == n_members,
-            "the votes do not cover the members",
-        )
-        # They read the table that the members' schema gives.
-        require(
-            (votes.schema.n_columns, votes.schema.level_counts)
-            == (members.schema.n_columns, members.schema.level_counts),
-            "the votes and the members have different columns",
-        )

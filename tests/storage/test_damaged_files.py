@@ -13,7 +13,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fastensemble import GradientBoostingClassifier, GradientBoostingRegressor, RandomForestClassifier
+from fastensemble import (
+    BaggingClassifier,
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+    RandomForestClassifier,
+)
 from fastensemble.storage import ModelFileError, load
 
 RNG = np.random.default_rng(0)
@@ -71,7 +76,7 @@ def seal(text, blocks=b"", version=1):
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     path, contents = tmp_path_factory.mktemp("models") / "model.fe", {}
-    for name, (model, table) in MODELS.items():
+    for name, (model, table) in (MODELS | {"bagging": (BaggingClassifier(n_estimators=2), X)}).items():
         model.fit(table, Y).save(path)
         contents[name] = path.read_bytes()
     return contents
@@ -252,6 +257,17 @@ def test_every_array_of_a_model_must_have_its_length_and_dtype(model, files, loa
         ("boosting", "estimator", "feature_names_in_", None, "feature_names_in_"),
         ("boosting", "estimator", "predict", 1, "hide a method"),
         ("boosting", "estimator", "model_", {"dict": []}, "not a model"),
+        ("boosting", "estimator", "n_outputs_", 2, "n_outputs_"),
+        ("boosting", "estimator", "validation_scores_", 0.5, "validation_scores_"),
+        ("boosting", "estimator", "_has_offset", "no", "offset"),
+        ("boosting", "estimator", "_interactions", {"object": 0}, "interaction"),
+        ("boosting", "estimator", "_categorical_features", None, "categorical columns"),
+        ("regression", "estimator", "_levels", {"tuple": [0.5]}, "levels"),
+        ("bagging", "estimator", "_n_rows", 0, "number of rows"),
+        ("bagging", "estimator", "_n_rows", 199, "size of a bag"),
+        ("bagging", "estimator", "_schema", 3, "columns"),
+        ("bagging", "estimator", "estimator_", None, "not a tree"),
+        ("bagging", "estimator", "n_classes_", 2, "n_classes_"),
         ("boosting", "trees", "n_shared", 1, "booster"),
         ("boosting", "schema", "labels", {"tuple": ["x", "x", "z"]}, "labels"),
         ("boosting", "schema", "encoded", {"tuple": []}, "categorical"),
