@@ -29,10 +29,10 @@ from fastensemble_kernels.cpu.links import EXP, IDENTITY, LOGISTIC_EACH, SORTED,
 
 def check_estimator(estimator: Any) -> None:
     estimator.get_params(deep=False)  # raises if one is absent
-    if isinstance(estimator, MetaEstimator) and "_members" in vars(estimator):
-        check_meta(estimator)
     if isinstance(estimator, ConformalRegressor) and "_members" in vars(estimator):
         check_conformal(estimator)
+    if isinstance(estimator, MetaEstimator) and "_members" in vars(estimator):
+        check_meta(estimator)
     if not isinstance(estimator, TreeEstimator) or "model_" not in vars(estimator):
         return
     model = estimator.model_

@@ -24,8 +24,6 @@ def check_meta(estimator: Any) -> None:
     if schema is not None:
         require(type(schema) is Schema, "the ensemble's columns are malformed")
         check_columns(estimator, schema)
-    if is_classifier(estimator):
-        check_classes(estimator, len(estimator.classes_))
     if isinstance(estimator, Copies) and type(members) is TreeEnsemble:
         _check_packed(estimator, members)
         n_members = len(members.trees)
@@ -34,6 +32,8 @@ def check_meta(estimator: Any) -> None:
         for member in members:
             _check_member(estimator, member)
         n_members = len(members)
+    if is_classifier(estimator):
+        check_classes(estimator, len(estimator.classes_))
     if isinstance(estimator, Bagging):
         _check_bags(estimator, n_members)
     elif isinstance(estimator, Copies):
