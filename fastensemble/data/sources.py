@@ -59,7 +59,8 @@ def open_table(X: Any) -> Source:
     if is_collection(X):  # converting it would gather all its rows here
         raise TypeError(
             "X is a Dask collection, which only the fit and prediction methods of boosting, forests and "
-            "trees take. Pass X.compute(), or call this method on each partition."
+            "trees take (as X_val, only beside a Dask X). Pass X.compute(), or call this method on "
+            "each partition."
         )
     if isinstance(X, str | os.PathLike) or type(X).__module__ == "pyarrow._dataset":
         raise TypeError(

@@ -9,6 +9,8 @@ from scipy import sparse
 from sklearn.base import clone
 
 from fastensemble import (
+    Batches,
+    BinnedTable,
     DecisionTreeClassifier,
     ExtraTreesRegressor,
     GradientBoostingClassifier,
@@ -173,3 +175,17 @@ def test_bad_input_gets_the_usual_error_and_changes_nothing(processes):
     assert vars(model).keys() == before.keys()
     assert model.model_ is before["model_"]
     assert_nothing_left(processes)
+
+
+@pytest.mark.parametrize(
+    ("attempt", "error", "message"),
+    [
+        (lambda X: regressor().fit(X), ValueError, "y is None"),
+        (lambda X: regressor().fit(X, "price"), ValueError, "y is 'price'"),
+        (Batches, TypeError, "one table"),
+        (BinnedTable, TypeError, "Pass it to fit as it is"),
+    ],
+)
+def test_a_collection_is_not_taken_for_batches(attempt, error, message):
+    with pytest.raises(error, match=message):
+        attempt(in_parts(mixed_frame(regressor())[0], [9]))

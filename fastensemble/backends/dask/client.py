@@ -29,6 +29,8 @@ def fit(estimator: Any, arguments: Mapping[str, Any]) -> Any:
     check_parameters(estimator)
     if estimator.device != "cpu":
         raise ValueError(f"device={estimator.device!r} cannot fit a Dask collection. Use device='cpu'.")
+    if (y := arguments["y"]) is None or isinstance(y, str):
+        raise ValueError(f"This estimator requires y to be passed, but y is {y!r}. Pass the target's values.")
     collections: dict[str, Any] = {}
     slotted = {name: _with_slots(name, argument, collections) for name, argument in arguments.items()}
     outcome = _run(_current_client(), Job(_for_leader(estimator), slotted), collections)

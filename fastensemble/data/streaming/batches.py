@@ -15,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 
 from fastensemble.data.large import Contents, LargeTable, Reading
 from fastensemble.data.scratch import Directory, checked_directory
-from fastensemble.data.sources import open_frame
+from fastensemble.data.sources import is_collection, open_frame
 
 R = TypeVar("R")
 Name = str | int
@@ -163,6 +163,8 @@ def naming(name: str) -> Iterator[None]:
 
 def count_of(X: Any) -> int:
     """The rows of a batch."""
+    if is_collection(X):
+        raise TypeError("A Dask collection has no rows in memory. Pass it to fit as it is.")
     if not hasattr(X, "shape") and not isinstance(X, Sized):
         raise TypeError(f"A batch must be a table in memory, but this is a {type(X).__name__}.")
     return X.shape[0] if hasattr(X, "shape") and len(X.shape) else len(X)
@@ -201,7 +203,8 @@ def _require_batches(source: Any) -> None:
 
 
 def _refuse_one_table(batches: Any) -> None:
-    if isinstance(batches, np.ndarray) or sparse.issparse(batches) or open_frame(batches):
+    is_array = isinstance(batches, np.ndarray) or sparse.issparse(batches)
+    if is_array or is_collection(batches) or open_frame(batches):
         raise TypeError("source gives one table, not batches of it. Pass that table to fit as it is.")
 
 
