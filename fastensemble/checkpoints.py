@@ -137,7 +137,7 @@ class Checkpoint:
 
     def _read(self) -> None:
         from fastensemble.storage.container import read_file
-        from fastensemble.storage.errors import ModelFileError, refusing_malformed, require
+        from fastensemble.storage.errors import ModelFileError, is_int_in, refusing_malformed, require
 
         try:
             with self._naming_the_file("read"):
@@ -145,7 +145,8 @@ class Checkpoint:
             with refusing_malformed("its manifest"):
                 require("checkpoint" in manifest, "it holds a finished model")
                 others = [key for key, own in self.identity.items() if manifest["checkpoint"].get(key) != own]
-                self.seed = int(manifest["seed"])
+                self.seed = manifest["seed"]
+                require(is_int_in(self.seed, 0, 2**64), "its seed is out of range")
                 for name, description, shape in manifest["arrays"]:
                     array = np.frombuffer(unread, np.lib.format.descr_to_dtype(description), math.prod(shape))
                     self.saved[name], unread = array.reshape(shape).copy(), unread[array.nbytes :]

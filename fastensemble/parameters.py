@@ -125,10 +125,16 @@ def check_argument(name: str, value: Any, accepted: Accepted) -> None:
         raise ValueError(f"{name} must be {accepted.description}. Got {value!r} instead.")
 
 
+def is_set(estimator: Any, name: str) -> bool:
+    """Whether a parameter has another value than its default, which is never a collection."""
+    value = getattr(estimator, name)
+    return np.ndim(value) > 0 or bool(value != getattr(type(estimator), name))
+
+
 def refuse_unused(estimator: Any, name: str, reason: str) -> None:
     """A parameter that was set must have an effect."""
-    value = getattr(estimator, name)
-    if not np.array_equal(value, getattr(type(estimator), name)):
+    if is_set(estimator, name):
+        value = getattr(estimator, name)
         raise ValueError(f"{name}={value!r} has no effect, because {reason}. Leave {name} at its default.")
 
 

@@ -194,7 +194,8 @@ class Fitting:
     def _member(self, index: int, bins: Any, n_threads: int) -> Iterator[Running]:
         """Ready for its first round, or for the one after those in a checkpoint."""
         task, seed, history, last = self._task(index), self._seed(index), None, None
-        if saved := self.supervisor.saved_member(index):
+        counts = len(self.features), len(self.rounds[index]), len(self.sets)
+        if saved := self.supervisor.saved_member(index, task, *counts):
             history, task, last = saved[0], replace(task, scores=saved[1]), saved[0].losses[-1]
         with self.backend.booster(bins, task, n_threads) as booster:
             is_built_in, has_scorer = self.rows.function is None, self.judging.has_scorer

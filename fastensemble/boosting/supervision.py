@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.backends.boosting_task import Booster
+from fastensemble.backends.boosting_task import Booster, BoostingTask
 from fastensemble.boosting.rounds import History, Losses, Run
 from fastensemble.checkpoints import Arrays, Checkpoint
 
@@ -78,12 +78,18 @@ class Supervisor:
         """Callbacks have seen every stage already, and would get no validation scores."""
         return replace(self, callbacks=(), label="regrown ")
 
-    def saved_member(self, index: int) -> tuple[History, NDArray[np.float32]] | None:
+    def saved_member(
+        self, index: int, task: BoostingTask, n_features: int, most_rounds: int, n_sets: int
+    ) -> tuple[History, NDArray[np.float32]] | None:
         """With the scores at the end of its history."""
+        from fastensemble.storage.checkpoint_checks import check_saved_member  # storage knows every estimator
+
         names = self._names(index)
         if self.checkpoint is None or names[0] not in self.checkpoint.saved:
             return None
-        nodes, sizes, losses, scores = map(self.checkpoint.saved.pop, names)
+        arrays: list[Any] = [self.checkpoint.saved.pop(name, None) for name in names]
+        check_saved_member(self.checkpoint.path, arrays, task, n_features, most_rounds, n_sets)
+        nodes, sizes, losses, scores = arrays
         trees = iter(np.split(nodes, np.cumsum(sizes)[:-1]))
         before, *after = (Losses(each[0], each[1], tuple(each[2:])) for each in losses.tolist())
         return History(before, [[next(trees) for _ in own] for own in sizes], after), scores

@@ -25,6 +25,7 @@ from fastensemble.parameters import (
     CHECKED_LATER,
     NONE,
     check_parameters,
+    is_set,
     one_of,
     parameter,
     refuse_unused,
@@ -100,8 +101,8 @@ class Copies(Explainable, MetaEstimator):
                 )
             return learner, seed, dict(routed)
         for name in (*_TREE_SETTINGS, "n_jobs"):
-            if not np.array_equal(value := getattr(self, name), getattr(type(self), name)):
-                learner.set_params(**{name: value})
+            if is_set(self, name):
+                learner.set_params(**{name: getattr(self, name)})
         return learner.set_params(random_state=seed), seed, {}
 
     def _member_model(self, members: TreeEnsemble, index: int) -> TreeEnsemble:

@@ -166,3 +166,10 @@ def test_a_file_whose_pandas_metadata_is_damaged_is_named(files):
     pq.write_table(pq.read_table(files[2]).replace_schema_metadata({"pandas": '{"index'}), files[2])
     with pytest.raises(OSError, match=re.escape(files[2].name)):
         fitted(files[0].parent)
+
+
+def test_a_link_to_no_file_is_not_passed_over(tmp_path):
+    FRAME.to_parquet(tmp_path / "a.parquet")
+    (tmp_path / "b.parquet").symlink_to(tmp_path / "gone")
+    with pytest.raises(FileNotFoundError, match=r"b\.parquet"):
+        fitted(tmp_path)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from json import JSONDecodeError
+from pathlib import Path
 from typing import Any
 
 from fastensemble.data.streaming.batches import Name, naming, require_columns
@@ -37,6 +38,8 @@ def _datasets(source: Any) -> Iterator[Any]:
     for path in map(os.fspath, source if is_list else [source]):
         if "://" not in path and not os.path.exists(path):
             raise FileNotFoundError(f"There is no Parquet file or folder {path!r}.")
+        if broken := [str(link) for link in Path(path).rglob("[!._]*") if not link.exists()]:
+            raise FileNotFoundError(f"{broken[0]!r} links to no file, so its rows would be left out.")
         keys = (
             ds.HivePartitioning.discover(infer_dictionary=True)
             if is_list or not os.path.isfile(path)
