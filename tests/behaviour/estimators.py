@@ -165,7 +165,7 @@ def name_of(model):
 
 def each(models):
     """Runs a test on a fresh, seeded `model` of each kind; the fixture is in conftest.py."""
-    return pytest.mark.parametrize("model", models, ids=name_of, indirect=True)
+    return pytest.mark.parametrize("model", list(models), ids=name_of, indirect=True)
 
 
 def configured(model, **parameters):

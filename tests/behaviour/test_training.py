@@ -160,7 +160,9 @@ def test_quantiles_and_the_ends_of_intervals_never_cross(model):
         *CONTINUING,
         *COMBINED_FORESTS,
         *(  # without groups or times, which would stop them early
-            combined(configured(each.inner, scoring="loss"), *set(each.features) - {"groups", "times"})
+            combined(
+                configured(each.inner, scoring="loss"), *sorted(set(each.features) - {"groups", "times"})
+            )
             for each in COMBINED_BOOSTERS
         ),
         *(
