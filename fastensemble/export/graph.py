@@ -1,8 +1,6 @@
 """A fitted model as an ONNX graph: columns, then features, trees and the link, all in float64."""
 
 import os
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +21,7 @@ from fastensemble.export.inputs import (
 )
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.model.trees import Trees
+from fastensemble.storage.container import replace_file
 from fastensemble_kernels.cpu.links import (
     DOUBLE_LOGISTIC,
     EXP,
@@ -52,11 +51,7 @@ def to_onnx(estimator: Any, path: str | os.PathLike[str] | None) -> Any:
     scores = _add_trees(graph, model, *_add_features(graph, model, inputs))
     _add_outputs(graph, form, scores if offset is None else graph.op("Add", scores, offset))
     if path is not None:
-        target = Path(path).resolve()
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            draft = Path(folder, target.name)
-            draft.write_bytes(graph.model.SerializeToString())
-            draft.replace(target)
+        replace_file(path, [graph.model.SerializeToString()])
     return graph.model
 
 

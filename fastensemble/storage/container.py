@@ -21,25 +21,33 @@ TEXT_CODEC = "utf-8", "surrogatepass"
 
 
 def write_file(path: str | os.PathLike[str], manifest: Any, blocks: Sequence[bytes]) -> None:
+    text = json.dumps(manifest, ensure_ascii=False, separators=(",", ":")).encode(*TEXT_CODEC)
+    header = HEADER.pack(MAGIC, FORMAT_VERSION, len(text), sum(map(len, blocks)))
+    checksum = hashlib.sha256()
+    for part in (header, text, *blocks):
+        checksum.update(part)
+    replace_file(path, [header, text, *blocks, checksum.digest()])
+
+
+def replace_file(path: str | os.PathLike[str], parts: Sequence[bytes]) -> None:
+    """If it fails, an earlier file stays as it was, and the error names `path`."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise OSError(f"Cannot save to {os.fspath(path)!r}, which is not a regular file. Give a file's path.")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {os.fspath(path)!r}: its folder does not exist. Create it.")
-    text = json.dumps(manifest, ensure_ascii=False, separators=(",", ":")).encode(*TEXT_CODEC)
-    header = HEADER.pack(MAGIC, FORMAT_VERSION, len(text), sum(map(len, blocks)))
-    draft, checksum = target.with_name(f".fastensemble-{secrets.token_hex(8)}"), hashlib.sha256()
+    draft = target.with_name(f".fastensemble-{secrets.token_hex(8)}")
     try:
         with draft.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            for part in (header, text, *blocks):
-                checksum.update(part)
-                file.write(part)
-            file.write(checksum.digest())
+            file.writelines(parts)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+    except OSError as error:
+        error.filename = os.fspath(path)
+        raise
     finally:
         draft.unlink(missing_ok=True)
 

@@ -145,3 +145,19 @@ def test_a_date_beyond_nanoseconds_is_refused_by_name():
     model, table = memorised(np.array(["2020-01-01", "9999-12-31"], "M8[s]"))
     with pytest.raises(ValueError, match="Column 'a' holds a time"):
         onnx_inputs(model, table)
+
+
+@pytest.mark.parametrize("method", ["to_onnx", "save"])
+def test_a_full_disk_is_an_error_that_names_the_file_and_leaves_the_old_one(method, tmp_path):
+    resource = pytest.importorskip("resource")
+    write, limits = getattr(fitted("tree"), method), resource.getrlimit(resource.RLIMIT_FSIZE)
+    write(path := tmp_path / "model")
+    before = path.read_bytes()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large") as raised:
+            write(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert raised.value.filename == str(path)
+    assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], before)
