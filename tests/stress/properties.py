@@ -208,7 +208,7 @@ def check_quantiles(rng, case, fitted, leaves, rows):
 def check_shapley(fitted, X, raw):
     found = fitted.shap_values(X).reshape(len(raw), raw.shape[1], -1)
     is_sorted = np.ndim(getattr(fitted, "alpha", 0)) > 0
-    size = np.abs(fitted.model_.trees.values).max() + np.abs(raw).max()
+    size = np.abs(fitted.model_.trees.values).max() + np.abs(raw).max() + np.finfo(float).tiny
     assert_allclose(
         found.sum(axis=2), np.sort(raw) if is_sorted else raw, 0, 1e-9 * size, False, "SHAP adds up"
     )

@@ -73,6 +73,13 @@ def _unsorted(X):
     return sparse.csr_matrix((matrix.data, X.shape[1] - 1 - matrix.indices, matrix.indptr), X.shape)
 
 
+def _with_repeated_entries(X):
+    """Each cell is stored twice: its value, even if that is 0, and a 0."""
+    rows, columns = np.indices(X.shape).reshape(2, -1).repeat(2, axis=1)
+    values = np.column_stack([X.ravel(), np.zeros(X.size, X.dtype)]).ravel().astype(_sparse(X).dtype)
+    return sparse.csr_array((values, columns, rows.searchsorted(np.arange(len(X) + 1))), X.shape)
+
+
 LAYOUTS = {
     "rows": lambda X: X.copy(),
     "columns": lambda X: X.copy("F"),
@@ -86,6 +93,7 @@ LAYOUTS = {
     "csc": lambda X: _sparse(X).tocsc(),
     "long indices": _with_long_indices,
     "unsorted": _unsorted,
+    "repeated entries": _with_repeated_entries,
 }
 
 

@@ -49,21 +49,20 @@ def resized(sizes):
 
 def check_case(make_case, seed):
     rng = np.random.default_rng(seed)
-    case, sides, sizes = make_case(rng), rng.permutation(SIDES), some_of(rng, 0.5, **SMALL_SIZES)
+    case, side, sizes = make_case(rng), pick(rng, *SIDES), some_of(rng, 0.5, **SMALL_SIZES)
     layout, is_cut, n_jobs = pick(rng, *LAYOUTS), rng.random() < 0.2, pick(rng, 1, 2, 2, 3, 4, 7)
     print(case, f"and then as {layout}, {is_cut=}, {n_jobs=}", sizes, sep="\n", flush=True)
     packing = some_of(rng, 0.6, **{"boosting.task.WIDE_UP_TO_ROWS": (0,)})  # as large tables do
     with warnings.catch_warnings(), resized(packing):
         warnings.simplefilter("error", RuntimeWarning)
         warnings.simplefilter("ignore", UserWarning)
-        with fenced(sides[0]):
-            plain = case.fitted(case.X.copy(), n_jobs=1)
-            expected = properties.outputs(plain, case.X.copy())
+        plain = case.fitted(case.X, n_jobs=1)
+        expected = properties.outputs(plain, case.X)
         leaves = properties.walked_leaves(plain, case.X)
         raw = properties.summed_leaves(plain, leaves)
         properties.assert_near(expected, properties.linked(plain, raw), 1e-12, "predictions")
         _check_model(rng, case, plain, leaves, raw)
-        with fenced(sides[1]), resized(sizes):
+        with fenced(side), resized(sizes):
             X = in_batches(rng, case.X, layout) if is_cut else LAYOUTS[layout](case.X)
             other = _fitted_in_parts(rng, case, X, n_jobs)
             properties.assert_same_model(plain, other)
