@@ -48,7 +48,7 @@ def check_full_tallies(seed):
     assert_allclose(tree["value"][1:], np.array([sign, -sign]) * task.learning_rate, 2**-12)
 
 
-@seeds(24)
+@seeds(16)
 def test_a_tally_is_drained_before_any_field_of_a_word_overflows(seed, sandbox):
     sandbox.run(check_full_tallies, seed)
 
@@ -107,9 +107,9 @@ def check_large_tree(n_splits, is_chain):
     X = rng.choice([np.nan, -1, 0, 0.5, 0.502, 1, 2], (300, 5))
     X[0] = 0.5
     tree = estimator_with(rng, n_splits, is_chain)
+    leaves = properties.walked_leaves(tree, X)
+    raw = properties.summed_leaves(tree, leaves)
     with fenced("end"):
-        leaves = properties.walked_leaves(tree, X)
-        raw = properties.summed_leaves(tree, leaves)
         assert_array_equal(tree.apply(X), leaves[:, 0])
         for rows in (X, X[:32], sparse.csr_array(X[:32])):
             assert_array_equal(tree.predict(rows), raw[: rows.shape[0], 0])

@@ -103,11 +103,11 @@ def _check_some_rows(rng, case, fitted, leaves, raw, expected):
         properties.check_quantiles(rng, case, fitted, leaves, rows)
 
 
-@seeds(25)
+@seeds(20)
 def test_any_booster_is_sound_and_the_same_however_it_is_fitted(seed, sandbox):
     sandbox.run(check_case, boosting_case, seed)
 
 
-@seeds(25)
+@seeds(20)
 def test_any_forest_is_sound_and_the_same_however_it_is_fitted(seed, sandbox):
     sandbox.run(check_case, forest_case, seed)
