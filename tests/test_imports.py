@@ -72,6 +72,7 @@ def test_the_package_is_layered():
 
 def test_importing_the_package_imports_no_optional_library():
     optional = ["cupy", "dask", "distributed", "matplotlib", "onnx", "polars", "tqdm"]
+    optional += ["scipy.optimize", "sklearn.metrics"]  # slow; their packages load them on first use
     script = f"import sys, fastensemble; print(*(name for name in {optional} if name in sys.modules))"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "kernels")])}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).split() == []

@@ -21,7 +21,7 @@ class Startup(Fitting):
         exec(PREAMBLE + FIRST_FIT, {})  # fills the cache
 
     def timeraw_import_after_scikit_learn(self):
-        return "import fastensemble", "import sklearn.ensemble"
+        return "import fastensemble", "import sklearn"
 
     def timeraw_first_fit_from_the_cache(self):
         return FIRST_FIT, PREAMBLE

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import sklearn
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
-from sklearn.metrics import accuracy_score, d2_pinball_score, r2_score
 from sklearn.utils.metaestimators import available_if
 
 from fastensemble.backends.dask import for_scoring, partitionwise
@@ -91,7 +91,7 @@ class GradientBoostingClassifier(TreeClassifier, GradientBoosting):
         predicted, y, sample_weight = for_scoring(self, X, y, sample_weight, offset=offset)
         if self._outputs is not None:  # as 0 and 1, the only labels that the metric takes several of
             y, predicted = (self._outputs.read(each, len(predicted)) for each in (y, predicted))
-        return accuracy_score(y, predicted, sample_weight=sample_weight)
+        return sklearn.metrics.accuracy_score(y, predicted, sample_weight=sample_weight)
 
     @available_if(_has_one_label)
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[np.float64]]:
@@ -162,11 +162,14 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
         """R², or for several quantiles the mean share of the pinball loss that is explained."""
         predicted, y, sample_weight = for_scoring(self, X, y, sample_weight, offset=offset)
         if not self._levels:
-            return r2_score(y, predicted, sample_weight=sample_weight)
+            return sklearn.metrics.r2_score(y, predicted, sample_weight=sample_weight)
         pairs = zip(predicted.T, self._levels, strict=True)
         return float(
             np.mean(
-                [d2_pinball_score(y, each, sample_weight=sample_weight, alpha=level) for each, level in pairs]
+                [
+                    sklearn.metrics.d2_pinball_score(y, each, sample_weight=sample_weight, alpha=level)
+                    for each, level in pairs
+                ]
             )
         )
 

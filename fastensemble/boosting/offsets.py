@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import optimize, special
+from scipy import special
 
 from fastensemble.data.device import import_cupy, is_on_device, to_host
 from fastensemble.data.outputs import has_several_columns
@@ -83,7 +84,7 @@ def _logistic_baseline(shares: Floats, offset: Floats, log_odds: float) -> float
 
 def root_between(function: Callable[[float], float], one: float, other: float, **options: Any) -> float:
     """SciPy keeps its first argument in a reference cycle, which must not keep arrays of all the rows."""
-    return optimize.brentq(lambda x, passed: passed(x), one, other, args=(function,), **options)
+    return scipy.optimize.brentq(lambda x, passed: passed(x), one, other, args=(function,), **options)
 
 
 def _softmax_baseline(class_shares: Floats, shares: Floats, offset: Floats, usual: Floats) -> Floats:
@@ -93,4 +94,4 @@ def _softmax_baseline(class_shares: Floats, shares: Floats, offset: Floats, usua
         return (shares * totals).sum() - (class_shares * baseline).sum(), predicted - class_shares
 
     start = usual - (shares * offset).sum(axis=0)
-    return optimize.minimize(loss_and_slope, start, jac=True, method="L-BFGS-B", tol=1e-12).x
+    return scipy.optimize.minimize(loss_and_slope, start, jac=True, method="L-BFGS-B", tol=1e-12).x

@@ -9,9 +9,9 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import sklearn
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.metrics import get_scorer, get_scorer_names, log_loss, make_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from fastensemble.boosting.arguments import Part
@@ -29,7 +29,7 @@ from fastensemble_kernels.cpu.links import SORTED
 PREDICTING_METHODS = ("decision_function", "predict", "predict_log_proba", "predict_proba", "score")
 SCORER_NAME = Accepted(
     "one of sklearn.metrics.get_scorer_names()",
-    lambda value: isinstance(value, str) and value in get_scorer_names(),
+    lambda value: isinstance(value, str) and value in sklearn.metrics.get_scorer_names(),
 )
 
 
@@ -51,7 +51,11 @@ class RowScorer:
     def __init__(
         self, estimator: Any, data: TrainingSet, loss: Loss, part: Part, rows: NDArray[np.intp]
     ) -> None:
-        self.scoring, self.scorer, examples = estimator.scoring, get_scorer(estimator.scoring), part.examples
+        self.scoring, self.scorer, examples = (
+            estimator.scoring,
+            sklearn.metrics.get_scorer(estimator.scoring),
+            part.examples,
+        )
         if self.scoring == "neg_log_loss" and data.label_pairs:
             raise ValueError(
                 "scoring='neg_log_loss' takes several labels for classes that exclude each other. Leave "
@@ -63,8 +67,11 @@ class RowScorer:
         if (classes := data.label_pairs or data.classes) is not None:
             self.stand_in.classes_ = classes
         if self.scoring == "neg_log_loss" and data.n_classes:  # which fails if these rows lack a rare class
-            self.scorer = make_scorer(
-                log_loss, response_method="predict_proba", greater_is_better=False, labels=classes
+            self.scorer = sklearn.metrics.make_scorer(
+                sklearn.metrics.log_loss,
+                response_method="predict_proba",
+                greater_is_better=False,
+                labels=classes,
             )
         target = examples.target[rows]
         self.y = target if classes is None else likeliest(classes, _as_probabilities(target, data))
@@ -123,7 +130,7 @@ def offset_scorer(scoring: str | Callable[..., float]) -> Callable[..., float]:
     scikit-learn's own scorers call `predict` with nothing but `X`. This one wraps any of them, given by name
     or as a callable, and asks metadata routing for `offset` and `sample_weight`.
     """
-    return OffsetScorer(get_scorer(scoring))
+    return OffsetScorer(sklearn.metrics.get_scorer(scoring))
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import sklearn
 from numpy.typing import NDArray
-from sklearn.metrics import accuracy_score, r2_score
 
 from fastensemble.backends.draws import draws_of
 from fastensemble.backends.forest_task import TreeOrder
@@ -105,15 +105,15 @@ def out_of_bag_attributes(
     if classes is None:
         by_row = by_row.reshape(given.target.shape)
         fitted: Fitted = {"oob_prediction_": by_row}
-        metric, truth, predicted = r2_score, scored.target, by_row[is_scored]
+        metric, truth, predicted = sklearn.metrics.r2_score, scored.target, by_row[is_scored]
     elif isinstance(classes, list):
         fitted = {"oob_decision_function_": np.stack([1 - by_row, by_row], axis=1)}
-        metric, truth, predicted = accuracy_score, scored.target, by_row[is_scored].round()
+        metric, truth, predicted = sklearn.metrics.accuracy_score, scored.target, by_row[is_scored].round()
         if callable(oob_score):
             truth, predicted = likeliest(classes, truth), likeliest(classes, predicted)
     else:
         fitted = {"oob_decision_function_": by_row}
-        metric, truth = accuracy_score, classes[scored.target]
+        metric, truth = sklearn.metrics.accuracy_score, classes[scored.target]
         predicted = classes[by_row[is_scored].argmax(axis=1)]
     if len(scored) == 0:
         return fitted | {"oob_score_": np.nan}

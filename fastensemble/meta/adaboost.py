@@ -7,9 +7,9 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import sklearn
 from numpy.typing import NDArray
 from scipy.special import softmax
-from sklearn.metrics import accuracy_score
 
 from fastensemble.base import Fitted
 from fastensemble.classifier import TreeClassifier
@@ -77,7 +77,10 @@ class AdaBoostClassifier(TreeClassifier, AdaBoost):
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """The accuracy after each round."""
-        return (accuracy_score(y, stage, sample_weight=sample_weight) for stage in self.staged_predict(X))
+        return (
+            sklearn.metrics.accuracy_score(y, stage, sample_weight=sample_weight)
+            for stage in self.staged_predict(X)
+        )
 
     def _default_learner(self) -> Any:
         return DecisionTreeClassifier(max_depth=1)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import sklearn
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 
 from fastensemble.meta.copies import COPIES_PARAMETERS
 from fastensemble.meta.rounds import AdaBoost, Floats, Round, Trainer
@@ -61,7 +61,10 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """R^2 after each round."""
-        return (r2_score(y, stage, sample_weight=sample_weight) for stage in self.staged_predict(X))
+        return (
+            sklearn.metrics.r2_score(y, stage, sample_weight=sample_weight)
+            for stage in self.staged_predict(X)
+        )
 
     def _default_learner(self) -> Any:
         return DecisionTreeRegressor(max_depth=3)

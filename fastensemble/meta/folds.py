@@ -6,9 +6,8 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import sklearn
 from numpy.typing import NDArray
-from sklearn.metrics import r2_score, root_mean_squared_error
-from sklearn.model_selection import GroupKFold, GroupShuffleSplit, StratifiedGroupKFold, check_cv
 
 from fastensemble.meta.user_data import UserData, part_of
 from fastensemble.parameters import NONE, Accepted, count_of_rows, integer, is_integer, number, one_of
@@ -58,10 +57,12 @@ def _drawn_splits(cv: Any, data: UserData, groups: Any, seed: int) -> Iterable[t
     if isinstance(cv, Real) and not is_integer(cv):
         if groups is None:
             return [_hold_out(float(cv), examples.target * classifies, seed)]
-        cv = GroupShuffleSplit(1, test_size=cv, random_state=seed)
+        cv = sklearn.model_selection.GroupShuffleSplit(1, test_size=cv, random_state=seed)
     elif groups is not None and (cv is None or is_integer(cv)):
-        cv = (StratifiedGroupKFold if classifies else GroupKFold)(cv or DEFAULT_FOLDS)
-    splitter = check_cv(cv, examples.target, classifier=classifies)
+        cv = (
+            sklearn.model_selection.StratifiedGroupKFold if classifies else sklearn.model_selection.GroupKFold
+        )(cv or DEFAULT_FOLDS)
+    splitter = sklearn.model_selection.check_cv(cv, examples.target, classifier=classifies)
     return splitter.split(part_of(data.X, data.present), data.y[data.present], groups)
 
 
@@ -101,7 +102,10 @@ class HeldOut:
         if data.classes is not None:
             hits = [np.average(each.argmax(axis=1) == target, weights=weights) for each in self.outputs]
             return table | {"accuracy": np.array(hits)}
-        for name, metric in (("r2", r2_score), ("rmse", root_mean_squared_error)):
+        for name, metric in (
+            ("r2", sklearn.metrics.r2_score),
+            ("rmse", sklearn.metrics.root_mean_squared_error),
+        ):
             table[name] = np.array(
                 [metric(target, each[:, 0], sample_weight=weights) for each in self.outputs]
             )

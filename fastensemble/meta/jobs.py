@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import sklearn
 from numpy.typing import NDArray
 from sklearn.base import clone
-from sklearn.dummy import DummyClassifier
 from sklearn.utils.parallel import Parallel, delayed
 
 from fastensemble.meta.learners import nested_parameters, outputs_of
@@ -49,7 +49,7 @@ def run_job(job: Job, data: UserData, n_threads: int) -> Any:
     X, target = part_of(data.X, job.rows, job.columns), data.given.target
     member, parameters = clone(job.learner), job.parameters
     if data.classes is not None and np.ptp(target[job.rows]) == 0 and np.ptp(target[data.present]) > 0:
-        member, parameters = DummyClassifier(), {}  # most learners refuse a single class
+        member, parameters = sklearn.dummy.DummyClassifier(), {}  # most learners refuse a single class
     try:
         with _limited_to(n_threads, member):
             member.fit(X, data.y[job.rows], **parameters)

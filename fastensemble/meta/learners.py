@@ -4,10 +4,10 @@ import inspect
 from typing import Any
 
 import numpy as np
+import sklearn
 from numpy.typing import NDArray
 from sklearn import get_config
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
@@ -30,7 +30,7 @@ def weight_keyword(learner: Any) -> str | None:
         return "sample_weight"
     if routes_metadata():
         return "sample_weight" if get_routing_for_object(learner).consumes("fit", ["sample_weight"]) else None
-    if isinstance(learner, Pipeline) and (keyword := weight_keyword(learner[-1])):
+    if isinstance(learner, sklearn.pipeline.Pipeline) and (keyword := weight_keyword(learner[-1])):
         return f"{learner.steps[-1][0]}__{keyword}"
     return None
 
@@ -40,7 +40,7 @@ def required_weight_keyword(learner: Any, reason: str) -> str:
     if keyword := weight_keyword(learner):
         return keyword
     kinds = [each.kind for each in inspect.signature(learner.fit).parameters.values()]
-    if inspect.Parameter.VAR_KEYWORD in kinds and not isinstance(learner, Pipeline):
+    if inspect.Parameter.VAR_KEYWORD in kinds and not isinstance(learner, sklearn.pipeline.Pipeline):
         return "sample_weight"
     raise ValueError(
         f"{reason}, but {type(learner).__name__} does not take sample_weight. Use a learner that does."

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import sklearn
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin, clone, is_classifier
-from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.model_selection import TimeSeriesSplit
 from sklearn.utils import check_array
 from sklearn.utils.metaestimators import available_if
 
@@ -155,7 +154,11 @@ class Stacking(Committee):
     def _bagged_names(self, methods: list[str], groups: Any) -> frozenset[str]:
         if not self.out_of_bag:
             return frozenset()
-        if groups is not None or isinstance(self.cv, TimeSeriesSplit) or self._is_prefit():
+        if (
+            groups is not None
+            or isinstance(self.cv, sklearn.model_selection.TimeSeriesSplit)
+            or self._is_prefit()
+        ):
             raise ValueError(
                 "out_of_bag=True cannot be combined with groups, a time order or cv='prefit', because bags "
                 "draw from all the rows. Set out_of_bag=False."
@@ -224,7 +227,7 @@ class StackingClassifier(ClassifierMixin, Stacking):
         return scores[:, 1] if self.n_classes_ == 2 else scores
 
     def _default_final(self) -> Any:
-        return LogisticRegression()
+        return sklearn.linear_model.LogisticRegression()
 
     def _method_for(self, name: str, learner: Any) -> str:
         wanted = _METHODS if self.stack_method == "auto" else (self.stack_method,)
@@ -251,7 +254,7 @@ class StackingRegressor(RegressorMixin, Stacking):
     """
 
     def _default_final(self) -> Any:
-        return RidgeCV()
+        return sklearn.linear_model.RidgeCV()
 
 
 def _require_plain_numbers(X: Any) -> None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.optimize import nnls
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils.metaestimators import available_if
 
@@ -191,5 +191,7 @@ def _best_weights(held_out: HeldOut, data: UserData) -> Floats:
     if not sizes.all():
         return (sizes == 0) / np.count_nonzero(sizes == 0)
     errors = errors / np.abs(errors).max() / sizes.min()
-    weights = nnls(np.vstack([errors, np.ones(len(sizes))]), np.append(np.zeros(len(errors)), 1))[0]
+    weights = scipy.optimize.nnls(
+        np.vstack([errors, np.ones(len(sizes))]), np.append(np.zeros(len(errors)), 1)
+    )[0]
     return weights / weights.sum()

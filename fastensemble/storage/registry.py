@@ -7,11 +7,9 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import sklearn
 from narwhals.dependencies import is_pandas_series
-from sklearn import model_selection
 from sklearn.base import BaseEstimator
-from sklearn.dummy import DummyClassifier
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import MetadataRequest
 
@@ -67,7 +65,8 @@ class StoredType:
 @cache
 def stored_types() -> dict[str, StoredType]:
     exported = {name: getattr(fastensemble, name) for name in fastensemble.__all__}
-    exported["DummyClassifier"] = DummyClassifier  # stands in for a member whose rows hold one class
+    # It stands in for a member whose rows hold one class.
+    exported["DummyClassifier"] = sklearn.dummy.DummyClassifier
     return {
         "schema": _by_arguments(Schema, check=check_schema),
         "features": _by_arguments(Features, check=check_features),
@@ -75,14 +74,14 @@ def stored_types() -> dict[str, StoredType]:
         "trees": _by_arguments(Trees, check=check_trees),
         "tree_ensemble": _by_arguments(TreeEnsemble, check=check_ensemble),
         "leaf_targets": _by_arguments(LeafTargets, check=check_leaf_targets),
-        "FrozenEstimator": _by_arguments(FrozenEstimator),
+        "FrozenEstimator": _by_arguments(sklearn.frozen.FrozenEstimator),
         "bunch": StoredType(Bunch, dict, lambda state: Bunch(**state)),
         "metadata_request": StoredType(MetadataRequest, _requests_by_method, _metadata_request),
         "generator": StoredType(np.random.Generator, lambda each: each.bit_generator.state, _generator),
         "random_state": StoredType(
             np.random.RandomState, lambda each: each.get_state(legacy=False), _random_state
         ),
-        **{name: _by_arguments(getattr(model_selection, name)) for name in SPLITTERS},
+        **{name: _by_arguments(getattr(sklearn.model_selection, name)) for name in SPLITTERS},
         **{
             name: StoredType(cls, _estimator_state, partial(_estimator, cls), check_estimator)
             for name, cls in exported.items()

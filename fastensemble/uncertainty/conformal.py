@@ -6,10 +6,9 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import sklearn
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
-from sklearn.frozen import FrozenEstimator
-from sklearn.metrics import r2_score
 
 from fastensemble.backends.dask import partitionwise
 from fastensemble.base import Fitted
@@ -131,7 +130,7 @@ class ConformalRegressor(RegressorMixin, MetaEstimator):
         )
         order = read_order(data, groups, times)
         own = _read_own_set(data, X_cal, y_cal, sample_weight_cal, offset_cal)
-        if isinstance(self.estimator, FrozenEstimator):
+        if isinstance(self.estimator, sklearn.frozen.FrozenEstimator):
             model, calibration = self._frozen(data, order, own)
         else:
             model = self._unfitted(seed)
@@ -164,7 +163,7 @@ class ConformalRegressor(RegressorMixin, MetaEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The R² of `predict`."""
-        return r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
+        return sklearn.metrics.r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
 
     def _table_readers(self) -> list[Any]:
         return [GradientBoostingRegressor()]
@@ -240,7 +239,7 @@ def _refuse_offset(model: Any, offset: Any) -> None:
 
 
 def _thawed(estimator: Any) -> Any:
-    return estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+    return estimator.estimator if isinstance(estimator, sklearn.frozen.FrozenEstimator) else estimator
 
 
 def _read_own_set(data: GivenRows, X: Any, y: Any, weights: Any, offset: Any) -> GivenRows | None:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
 
+import sklearn
 from sklearn.base import is_classifier
-from sklearn.metrics import accuracy_score, r2_score
 
 from fastensemble.data.sources import is_collection
 
@@ -48,5 +48,5 @@ class ScoresCollections:
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of a classifier's `predict`, or the R^2 of a regressor's."""
         predicted, y, sample_weight = for_scoring(self, X, y, sample_weight)
-        metric = accuracy_score if is_classifier(self) else r2_score
+        metric = sklearn.metrics.accuracy_score if is_classifier(self) else sklearn.metrics.r2_score
         return metric(y, predicted, sample_weight=sample_weight)
