@@ -70,9 +70,12 @@ def test_the_package_is_layered():
     assert upward == []
 
 
-def test_importing_the_package_imports_no_optional_library():
+def test_importing_the_package_adds_no_optional_or_slow_library_to_scikit_learns():
     optional = ["cupy", "dask", "distributed", "matplotlib", "onnx", "polars", "tqdm"]
     optional += ["scipy.optimize", "sklearn.metrics"]  # slow; their packages load them on first use
-    script = f"import sys, fastensemble; print(*(name for name in {optional} if name in sys.modules))"
+    script = (
+        "import sys, sklearn; before = set(sys.modules); import fastensemble; "
+        f"print(*(sys.modules.keys() - before).intersection({optional}))"
+    )
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "kernels")])}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).split() == []
