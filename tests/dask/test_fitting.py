@@ -104,9 +104,10 @@ def test_chunks_may_be_sparse():
 def test_rows_stay_with_their_targets_through_a_random_step():
     frame = dd.from_pandas(pd.DataFrame({"x": np.arange(400) % 2, "y": np.arange(400) % 2}), npartitions=4)
     shuffled = frame.map_partitions(lambda part: part.sample(frac=1, random_state=np.random.default_rng()))
-    tree = DecisionTreeClassifier().fit(shuffled[["x"]], shuffled["y"])
-    np.testing.assert_array_equal(tree.predict_proba(pd.DataFrame({"x": [0, 1]})), np.eye(2))
-    assert tree.score(shuffled[["x"]], shuffled["y"]) == 1
+    for _ in range(30):  # each computation races with the clean-up of the one before
+        tree = DecisionTreeClassifier().fit(shuffled[["x"]], shuffled["y"])
+        np.testing.assert_array_equal(tree.predict_proba(pd.DataFrame({"x": [0, 1]})), np.eye(2))
+        assert tree.score(shuffled[["x"]], shuffled["y"]) == 1
 
 
 def test_validation_sets_may_be_on_the_cluster_or_in_memory():

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from itertools import takewhile
 from typing import Any
 
+from dask.delayed import Delayed, delayed
 from distributed import Client, Future, get_client
 from sklearn.utils import check_random_state
 
@@ -107,9 +108,24 @@ def _run(client: Client, job: Job, collections: Mapping[str, Any]) -> Outcome:
 
 def _start_computing(client: Client, collections: Mapping[str, Any]) -> dict[str, list[Future]]:
     """In one graph, so that steps that the collections share are taken once."""
-    lazy = {name: partitions_of(collection) for name, collection in collections.items()}
+    lazy = {
+        name: [_under_own_key(client, part) for part in partitions_of(collection)]
+        for name, collection in collections.items()
+    }
     futures = iter(client.compute([part for parts in lazy.values() for part in parts], optimize_graph=False))
     return {name: [next(futures) for _ in parts] for name, parts in lazy.items()}
+
+
+def _under_own_key(client: Client, partition: Delayed) -> Delayed:
+    """A worker holds its partitions until its task ends, which may be after `fit` has returned.
+
+    Under Dask's key, the next computation could pair those of `X` with a `y` that was shuffled anew.
+    """
+    return partition if partition.key in client.futures else delayed(_same, pure=False)(partition)
+
+
+def _same(partition: Any) -> Any:
+    return partition
 
 
 def _roster(workers: Mapping[str, Any], n_jobs: int | None) -> Roster:
