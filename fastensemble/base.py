@@ -38,6 +38,7 @@ from fastensemble.parameters import (
     integer,
     one_of,
     parameter,
+    replace_fitted,
 )
 from fastensemble.randomness import seed_from
 from fastensemble.threads import thread_count
@@ -226,7 +227,7 @@ class TreeEstimator(Explainable, BaseEstimator):
             fitted |= {"classes_": data.classes, "n_classes_": data.n_classes}
         elif data.label_pairs is not None:
             fitted |= {"classes_": data.label_pairs, "n_classes_": [2] * data.n_outputs}
-        self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")} | fitted
+        replace_fitted(self, fitted)
 
 
 class _Silence:

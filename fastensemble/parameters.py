@@ -120,6 +120,12 @@ def _holds_code(value: Any) -> bool:
     return any(map(callable, value)) if isinstance(value, list | tuple) else callable(value)
 
 
+def replace_fitted(estimator: Any, fitted: dict[str, Any]) -> None:
+    """In one assignment, so that Ctrl-C cannot leave the attributes of two fits mixed."""
+    kept = {name: value for name, value in vars(estimator).items() if not name.endswith("_")}
+    estimator.__dict__ = kept | fitted
+
+
 def check_argument(name: str, value: Any, accepted: Accepted) -> None:
     if not accepted.test(value):
         raise ValueError(f"{name} must be {accepted.description}. Got {value!r} instead.")

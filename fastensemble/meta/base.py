@@ -14,7 +14,7 @@ from fastensemble.base import Fitted, TreeEstimator
 from fastensemble.data.schema import Schema
 from fastensemble.meta.learners import routes_metadata
 from fastensemble.meta.user_data import in_training_order
-from fastensemble.parameters import BOOLEAN, N_JOBS, RANDOM_STATE, integer, parameter
+from fastensemble.parameters import BOOLEAN, N_JOBS, RANDOM_STATE, integer, parameter, replace_fitted
 
 META_PARAMETERS = """\
     n_jobs : int or None, default=None
@@ -92,4 +92,4 @@ class MetaEstimator(BaseEstimator):
                 fitted["feature_names_in_"] = np.array(schema.names, dtype=object)
         if classes is not None:
             fitted |= {"classes_": classes, "n_classes_": len(classes)}
-        self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")} | fitted
+        replace_fitted(self, fitted)

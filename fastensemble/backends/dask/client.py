@@ -20,7 +20,7 @@ from fastensemble.backends.dask.partitions import partitions_of, require_table
 from fastensemble.backends.dask.tasks import Job, Outcome, Slot, follow, lead
 from fastensemble.backends.dask.watch import Watch
 from fastensemble.data.sources import is_collection
-from fastensemble.parameters import check_parameters, is_integer
+from fastensemble.parameters import check_parameters, is_integer, replace_fitted
 from fastensemble.randomness import seed_from
 
 Futures = Mapping[str, list[Future]]
@@ -37,9 +37,7 @@ def fit(estimator: Any, arguments: Mapping[str, Any]) -> Any:
     outcome = _run(_current_client(), Job(_for_leader(estimator), slotted), collections)
     for warning in outcome.warnings:
         warnings.warn(warning, stacklevel=_callers_level())
-    estimator.__dict__ = {
-        name: value for name, value in vars(estimator).items() if not name.endswith("_")
-    } | outcome.attributes
+    replace_fitted(estimator, outcome.attributes)
     return estimator
 
 
