@@ -1,7 +1,7 @@
 """Fast ensemble learners with scikit-learn's API."""
 
 from fastensemble.boosting.estimators import GradientBoostingClassifier, GradientBoostingRegressor
-from fastensemble.boosting.scoring import offset_scorer
+from fastensemble.boosting.offset_scoring import offset_scorer
 from fastensemble.boosting.supervision import Stage
 from fastensemble.compilation import warmup
 from fastensemble.data.streaming.batches import Batches, predict_batches

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
-from fastensemble.backends.dask import ScoresCollections, partitionwise
+from fastensemble.backends.dask import partitionwise
 from fastensemble.data.device import is_on_device, take_labels
+from fastensemble.scores import Scored
 
 
-class TreeClassifier(ScoresCollections, ClassifierMixin):
+class TreeClassifier(Scored, ClassifierMixin):
     """With several labels, the model gives the probability of the second class of each."""
 
     @partitionwise

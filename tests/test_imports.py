@@ -49,7 +49,7 @@ LAYERS = [
     {"data"},
     {"constraints", "fingerprints", "losses", "model"},
     {"backends"},
-    {"checkpoints", "classifier", "explainable"},
+    {"checkpoints", "classifier", "explainable", "scores"},
     {"base"},
     {"boosting", "forest", "meta", "tree", "uncertainty"},
     {"inspection", "storage"},

@@ -12,10 +12,11 @@ from sklearn.base import is_classifier
 
 from fastensemble.backends.dask import fit_on_cluster, partitionwise
 from fastensemble.base import SHARED_PARAMETERS, TreeEstimator
-from fastensemble.boosting.arguments import Part, naming_our_arguments, read_validation_sets
 from fastensemble.boosting.fitting import Fitting
 from fastensemble.boosting.holdout import Order
 from fastensemble.boosting.offsets import linked, read_offset
+from fastensemble.boosting.other_libraries import naming_our_arguments
+from fastensemble.boosting.parts import Part, read_validation_sets
 from fastensemble.boosting.plan import Plan, plan_for
 from fastensemble.boosting.scoring import SCORER_NAME
 from fastensemble.boosting.supervision import INTERRUPTIONS, Supervisor

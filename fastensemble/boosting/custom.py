@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.boosting.offsets import baseline_given, root_between
+from fastensemble.boosting.baselines import baseline_given, root_between
 from fastensemble.data.targets import refuse_rows
 from fastensemble.data.weights import power_of_two_near
 from fastensemble.losses import Loss, ScaledTarget
@@ -65,7 +65,7 @@ class Derivatives:
             raise ValueError(f"{str(error).rpartition('. ')[0]}. {advice}") from None
 
 
-class Path:
+class LossPath:
     """Follows the raw scores of some rows. The user gives no loss, so its gradient is integrated instead."""
 
     def __init__(self, derivatives: Derivatives) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,6 +26,7 @@ from fastensemble.parameters import (
     refuse_unused,
     resolved,
 )
+from fastensemble.scores import usual_score
 from fastensemble_kernels.cpu.links import IDENTITY, SORTED
 
 LEVEL = number(0, 1, "()")
@@ -88,10 +90,7 @@ class GradientBoostingClassifier(TreeClassifier, GradientBoosting):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of the rows that `predict` gets right."""
-        predicted, y, sample_weight = for_scoring(self, X, y, sample_weight, offset=offset)
-        if self._outputs is not None:  # as 0 and 1, the only labels that the metric takes several of
-            y, predicted = (self._outputs.read(each, len(predicted)) for each in (y, predicted))
-        return sklearn.metrics.accuracy_score(y, predicted, sample_weight=sample_weight)
+        return usual_score(self, *for_scoring(self, X, y, sample_weight, offset=offset))
 
     @available_if(_has_one_label)
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[np.float64]]:
@@ -162,16 +161,10 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
         """R², or for several quantiles the mean share of the pinball loss that is explained."""
         predicted, y, sample_weight = for_scoring(self, X, y, sample_weight, offset=offset)
         if not self._levels:
-            return sklearn.metrics.r2_score(y, predicted, sample_weight=sample_weight)
+            return usual_score(self, predicted, y, sample_weight)
+        explained = partial(sklearn.metrics.d2_pinball_score, y, sample_weight=sample_weight)
         pairs = zip(predicted.T, self._levels, strict=True)
-        return float(
-            np.mean(
-                [
-                    sklearn.metrics.d2_pinball_score(y, each, sample_weight=sample_weight, alpha=level)
-                    for each, level in pairs
-                ]
-            )
-        )
+        return float(np.mean([explained(each, alpha=level) for each, level in pairs]))
 
     def _shaped(self, predicted: NDArray[np.float64]) -> NDArray[np.float64]:
         return predicted if self._levels else _without_lone_column(predicted)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastensemble.backends.boosting_task import Booster, BoostingTask
-from fastensemble.boosting.custom import Path, for_kernels
+from fastensemble.boosting.custom import LossPath, for_kernels
 from fastensemble.boosting.judging import Judge
 from fastensemble.boosting.rounds import Losses
 from fastensemble.boosting.task import BoostingRows, Rows, huber_delta, huber_rows
@@ -31,7 +31,7 @@ class OwnLoss:
     """The user's function. It gets all the rows of the training table, held out or not, in their order."""
 
     def __init__(self, booster: Booster, task: BoostingTask, rows: BoostingRows, last: Losses | None) -> None:
-        self.booster, self.rows, self.path = booster, rows, Path(rows.derivatives(0))
+        self.booster, self.rows, self.path = booster, rows, LossPath(rows.derivatives(0))
         self.own = own = rows.span(0)
         self.is_held_out = task.is_validation[own]
         self.weights = np.ones(own.stop) if task.weights is None else task.weights[own].astype(np.float64)

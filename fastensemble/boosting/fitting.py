@@ -26,11 +26,11 @@ from fastensemble.boosting.evaluation import (
 )
 from fastensemble.boosting.holdout import Order, hold_out, unseen_rows
 from fastensemble.boosting.judging import Judging
-from fastensemble.boosting.knobs import Knobs
-from fastensemble.boosting.levels import net_of_offset
+from fastensemble.boosting.level_targets import net_of_offset
 from fastensemble.boosting.plan import Plan
 from fastensemble.boosting.resuming import resumed_scores
 from fastensemble.boosting.rounds import History, Run
+from fastensemble.boosting.split_limits import SplitLimits
 from fastensemble.boosting.supervision import INTERRUPTIONS, Supervisor
 from fastensemble.boosting.task import BoostingRows
 from fastensemble.data.training import TrainingSet
@@ -81,7 +81,8 @@ class Fitting:
         rounds = range(0 if self.earlier is None else estimator.n_estimators_, plan.n_rounds)
         self.rounds = [rounds[:length] for length in lengths] or [rounds] * len(plan.members)
         self.sets, self.stopped_by = rows.parts[1:], "n_estimators"
-        self.knobs, self.judging = Knobs.of(estimator, data.schema), Judging(estimator, data, rows)
+        self.split_limits = SplitLimits.of(estimator, data.schema)
+        self.judging = Judging(estimator, data, rows)
         if plan.stops_early and not self.sets:
             self.held_out = hold_out(data, plan.validation_fraction, len(plan.members), order)
         else:
@@ -218,7 +219,7 @@ class Fitting:
             self.data, member.max_leaf_nodes, member.min_samples_leaf, member.max_features
         )
         task = self.rows.task_for(member, limits, self.held_out[index], self._seed(index))
-        return self.knobs.applied_to(task, member.max_features, self.rows.scaled)
+        return self.split_limits.applied_to(task, member.max_features, self.rows.scaled)
 
     def _fitted(self, histories: list[History], verdicts: NDArray[np.float64] | None = None) -> Fitted:
         members, rows, sizes = self.plan.members, self.rows, stage_sizes(histories)
@@ -242,6 +243,6 @@ class Fitting:
             "_judged_by": self.estimator.scoring if isinstance(self.estimator.scoring, str) else "a function",
             "_link": rows.loss.link,
             "_levels": rows.loss.parameter if rows.loss.link == SORTED else (),
-            "_interactions": self.knobs.interactions,
+            "_interactions": self.split_limits.interactions,
             "_has_offset": rows.parts[0].offset is not None,
         }

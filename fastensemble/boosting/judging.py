@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fastensemble.backends.boosting_task import BoostingTask
 from fastensemble.backends.cpu.rows import mean_losses
-from fastensemble.boosting.custom import Path
+from fastensemble.boosting.custom import LossPath
 from fastensemble.boosting.rounds import Losses
 from fastensemble.boosting.scoring import scorer_of_rows
 from fastensemble.boosting.task import BoostingRows, Rows
@@ -76,7 +76,7 @@ class Judging:
 
     def _by_own_loss(self, part: int, loss: float) -> Judge:
         """`loss` is the verdict on the first scores that it gets."""
-        rows, path = self.rows, Path(self.rows.derivatives(part))
+        rows, path = self.rows, LossPath(self.rows.derivatives(part))
 
         def judge(scores: Scores) -> float:
             nonlocal loss

@@ -1,10 +1,8 @@
-"""scikit-learn's scorers: on the scores that a fit has at hand, and on models that need an offset."""
+"""The estimator's `scoring`, computed from the raw scores that a fit has at hand."""
 
 import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial, update_wrapper
 from numbers import Real
 from typing import Any
 
@@ -12,11 +10,10 @@ import numpy as np
 import sklearn
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils.metadata_routing import MetadataRequest
 
-from fastensemble.boosting.arguments import Part
 from fastensemble.boosting.metrics import ON_RAW_SCORES, quick_metric
 from fastensemble.boosting.offsets import linked
+from fastensemble.boosting.parts import Part
 from fastensemble.classifier import likeliest
 from fastensemble.data.sources import open_frame
 from fastensemble.data.table import Table
@@ -26,7 +23,6 @@ from fastensemble.meta.user_data import indexable_table, part_of
 from fastensemble.parameters import Accepted
 from fastensemble_kernels.cpu.links import SORTED
 
-PREDICTING_METHODS = ("decision_function", "predict", "predict_log_proba", "predict_proba", "score")
 SCORER_NAME = Accepted(
     "one of sklearn.metrics.get_scorer_names()",
     lambda value: isinstance(value, str) and value in sklearn.metrics.get_scorer_names(),
@@ -122,42 +118,3 @@ def _users_rows(part: Part, rows: NDArray[np.intp]) -> Any:
         isinstance(X, np.ndarray | list | tuple) or sparse.issparse(X) or open_frame(X)
     )
     return part_of(indexable_table(X), rows) if is_at_hand else rows
-
-
-def offset_scorer(scoring: str | Callable[..., float]) -> Callable[..., float]:
-    """A scorer for searches and cross-validation that passes each fold's `offset` to the model.
-
-    scikit-learn's own scorers call `predict` with nothing but `X`. This one wraps any of them, given by name
-    or as a callable, and asks metadata routing for `offset` and `sample_weight`.
-    """
-    return OffsetScorer(sklearn.metrics.get_scorer(scoring))
-
-
-@dataclass(frozen=True)
-class OffsetScorer:
-    scorer: Callable[..., float]
-
-    def __call__(
-        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
-    ) -> float:
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return self.scorer(estimator if offset is None else _GivenOffset(estimator, offset), X, y, **weights)
-
-    def get_metadata_routing(self) -> MetadataRequest:
-        request = MetadataRequest(owner="offset_scorer")
-        for name in ("offset", "sample_weight"):
-            request.score.add_request(param=name, alias=True)
-        return request
-
-
-class _GivenOffset:
-    def __init__(self, estimator: Any, offset: Any) -> None:
-        self._estimator, self._offset = estimator, offset
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self._estimator, name)
-        return (
-            update_wrapper(partial(found, offset=self._offset), found)
-            if name in PREDICTING_METHODS
-            else found
-        )

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from fastensemble.backends.boosting_task import BoostingTask
 from fastensemble.backends.limits import TreeLimits
-from fastensemble.boosting.arguments import Part
+from fastensemble.boosting.baselines import baseline_given
 from fastensemble.boosting.custom import Derivatives, custom_scale
-from fastensemble.boosting.offsets import baseline_given, residuals
+from fastensemble.boosting.offsets import residuals
+from fastensemble.boosting.parts import Part
 from fastensemble.boosting.plan import Member
 from fastensemble.data.training import Examples
 from fastensemble.data.weights import relative_weights, weighted_quantile

@@ -4,7 +4,7 @@ A level's mean target can mislead: flawed diamonds sell for more on average, bec
 additive model of all the columns, fitted by backfitting on a sample, gives each level's own effect.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -54,15 +54,10 @@ def level_effects(
     return {position: effects[position] for position in level_counts}
 
 
-def _numbers(table: Table, positions: list[int], rows: NDArray[np.intp]) -> Iterator[NDArray[Any]]:
-    if table.is_streamed:
-        yield from table.matrix.values_at(table.stored_rows(rows), positions).values()
-        return
-    for position in positions:
-        if table.is_sparse and position not in table.columns:
-            yield table.sparse_columns(np.array([position]), rows).toarray()[:, 0]
-        else:
-            yield table.column(position, rows)
+def _numbers(table: Table, positions: list[int], rows: NDArray[np.intp]) -> Iterable[NDArray[Any]]:
+    if table.is_streamed:  # in one pass
+        return table.matrix.values_at(table.stored_rows(rows), positions).values()
+    return (table.column(position, rows) for position in positions)
 
 
 def _steps(values: NDArray[Any], edges: Edges | None) -> NDArray[np.intp]:

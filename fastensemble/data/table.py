@@ -105,9 +105,15 @@ class Table:
         return replace(self, n_rows=len(rows), selection=np.asarray(self.stored_rows(rows)))
 
     def column(self, position: int, rows: Rows = ALL_ROWS) -> NDArray[Any]:
-        """One column that is not held in a sparse matrix."""
+        """One column's numbers or codes. That of a sparse matrix is filled in."""
+        if self.is_sparse and position not in self.columns:
+            return self.sparse_columns(np.array([position]), rows).toarray()[:, 0]
         stored = self.stored_rows(rows)
         return self.columns[position][stored] if position in self.columns else self.matrix[stored, position]
+
+    def numbers(self, position: int) -> NDArray[np.float64]:
+        """A copy of a column, as floats."""
+        return self.column(position).astype(np.float64)
 
     def with_column(self, position: int, values: NDArray[Any]) -> Self:
         """The table with other values in one column. A row that is selected twice keeps only one of them."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
-from fastensemble.backends.dask import ScoresCollections, partitionwise
+from fastensemble.backends.dask import partitionwise
 from fastensemble.base import TreeEstimator
 from fastensemble.classifier import TreeClassifier
 from fastensemble.data.training import TrainingSet
@@ -24,6 +24,7 @@ from fastensemble.parameters import (
     refuse_unused,
     resolved,
 )
+from fastensemble.scores import Scored
 
 CLASS_CRITERION = """\
     criterion : "gini", "entropy" or "log_loss", default="gini"
@@ -93,7 +94,7 @@ class ClassRules(TreeClassifier, TreeRules):
 
 
 @dataclass(repr=False, eq=False)
-class NumberRules(ScoresCollections, RegressorMixin, TreeRules):
+class NumberRules(Scored, RegressorMixin, TreeRules):
     criterion: str = parameter("squared_error", one_of("squared_error", "absolute_error", "poisson"))
 
     @partitionwise

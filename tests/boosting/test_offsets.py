@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 import fastensemble
 from fastensemble import GradientBoostingClassifier, GradientBoostingRegressor
-from fastensemble.boosting.scoring import offset_scorer
+from fastensemble.boosting.offset_scoring import offset_scorer
 from tests.boosting.boosters import LOSSES, assert_same_fit, booster_for, curved, quick_default
 from tests.oracle import losses as oracle
 

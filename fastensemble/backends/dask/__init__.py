@@ -4,9 +4,6 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
 
-import sklearn
-from sklearn.base import is_classifier
-
 from fastensemble.data.sources import is_collection
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -40,13 +37,3 @@ def for_scoring(estimator: Any, X: Any, y: Any, sample_weight: Any, **options: A
     from fastensemble.backends.dask.prediction import predicted_beside
 
     return predicted_beside(estimator, X, (y, sample_weight), options)
-
-
-class ScoresCollections:
-    """Goes before scikit-learn's mixin, whose `score` cannot take partitions of unknown length."""
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy of a classifier's `predict`, or the R^2 of a regressor's."""
-        predicted, y, sample_weight = for_scoring(self, X, y, sample_weight)
-        metric = sklearn.metrics.accuracy_score if is_classifier(self) else sklearn.metrics.r2_score
-        return metric(y, predicted, sample_weight=sample_weight)

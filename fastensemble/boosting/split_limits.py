@@ -14,7 +14,7 @@ from fastensemble.parameters import count_of_columns
 
 
 @dataclass(frozen=True)
-class Knobs:
+class SplitLimits:
     l1_regularization: float
     min_child_weight: float
     min_split_gain: float
@@ -26,9 +26,8 @@ class Knobs:
     def of(cls, estimator: Any, schema: Schema) -> Self:
         interactions = interaction_sets(estimator.interaction_cst, schema)
         if interactions is not None and estimator._earlier_model() is not None:
-            kept = (
-                np.ones_like(interactions[:1]) if estimator._interactions is None else estimator._interactions
-            )
+            unconstrained = np.ones_like(interactions[:1])
+            kept = unconstrained if estimator._interactions is None else estimator._interactions
             if not all((interactions >= columns).all(axis=1).any() for columns in kept):
                 raise ValueError(
                     "interaction_cst forbids what the fitted trees were allowed. Set warm_start=False."
