@@ -10,20 +10,15 @@ from numpy.typing import NDArray
 from fastensemble.data.binner import Binner
 from fastensemble.data.features import Features, starts_of
 from fastensemble.data.table import Table
+from fastensemble.model.packing import count_splits, packed, ranks_of
 from fastensemble.model.trees import Trees
 from fastensemble.threads import map_in_threads, row_ranges
 from fastensemble_kernels.cpu import few_rows
 from fastensemble_kernels.cpu.links import IDENTITY, TWO_COLUMN_LINKS, link_rows
-from fastensemble_kernels.cpu.predict import (
-    MAX_SWEPT_LEAVES,
-    MAX_USED_FEATURES,
-    SWEEP_ROWS,
-    Batch,
-    PackedTrees,
-    pack_trees,
-    run_trees,
-)
-from fastensemble_kernels.layout import MAX_BINS, NODE_FIELDS, NodeArrays, padded_rows
+from fastensemble_kernels.cpu.packing import MAX_NAMES, MAX_USED_FEATURES
+from fastensemble_kernels.cpu.predict import Batch, run_trees
+from fastensemble_kernels.cpu.sweep import SET_BYTES, SWEEP_ROWS
+from fastensemble_kernels.layout import padded_rows
 from fastensemble_kernels.structs import allocate
 
 FEW_ROWS, FEW_CELLS = 32, 2**18
@@ -48,28 +43,9 @@ class Predictor:
                 f"The trees use {self.n_used} features, but at most {MAX_USED_FEATURES} can be used."
             )
         self.baseline, self.divisor, self.width = baseline, divisor, trees.values.shape[1]
-        n_leaves = np.diff(trees.start) // 2 + 1
-        is_swept = n_leaves <= MAX_SWEPT_LEAVES
-        n_names = int(np.minimum(n_leaves, MAX_SWEPT_LEAVES).sum())
-        self.row_cost = self.n_used + int(np.where(is_swept, 1, WALK_COST).sum())
-        self.packed = PackedTrees(
-            width=self.width,
-            n_outputs=self.n_outputs,
-            n_pure=trees.n_shared
-            if np.array_equal(trees.values[: trees.n_shared], np.eye(trees.n_shared))
-            else 0,
-            start=trees.start,
-            output=trees.output,
-            nodes=np.empty(len(trees.feature), np.int64),
-            values=trees.values,
-            sweep_start=np.zeros(len(trees) + 1, np.int64),
-            sweep_splits=np.empty(n_names, np.int64),
-            sweep_leaves=np.empty(n_names, np.int32),
-            sweep_values=np.empty(n_names, np.float64),
-        )
-        nodes = NodeArrays(**{name: getattr(trees, name) for name in NODE_FIELDS})
-        tested = np.zeros((self.n_used + 1, MAX_BINS), bool)
-        pack_trees(nodes, len(trees), bin_row, self.packed, tested.view(np.uint8))
+        self.row_cost = self.n_used + int(np.where(count_splits(trees.start) < MAX_NAMES, 1, WALK_COST).sum())
+        self.packed, tested = packed(trees, self.n_outputs, bin_row)
+        self._most_rules = int(np.diff(self.packed.crowns.rule_start).max(initial=0))
         self.binner = Binner(features, np.flatnonzero(is_used[:-1]), tested)
         self._row_models: dict[Any, few_rows.RowModel] = {}
 
@@ -78,10 +54,8 @@ class Predictor:
         is_few = table.n_rows <= FEW_ROWS and table.n_rows * table.n_columns <= FEW_CELLS
         if is_few and not table.columns and table.resident is None and not table.is_streamed:
             block = table.matrix if table.selection is None else table.matrix_rows()
-            few = self.predict_few(
-                np.asarray(block.toarray() if table.is_sparse else block, np.float64), link
-            )
-            if few is not None:
+            numbers = np.asarray(block.toarray() if table.is_sparse else block, np.float64)
+            if (few := self.predict_few(numbers, link)) is not None:
                 return few
         out = np.empty((table.n_rows, self.out_width(link)))
 
@@ -113,11 +87,8 @@ class Predictor:
             return None
         out = np.empty((rows.shape[0], self.out_width(link)))
         kernel = few_rows.sparse_rows_kernel(data.dtype, indices.dtype).unchecked
-        return (
-            out
-            if kernel(model.address, link, id(data), id(indices), id(starts), rows.shape[1], id(out))
-            else None
-        )
+        is_sound = kernel(model.address, link, id(data), id(indices), id(starts), rows.shape[1], id(out))
+        return out if is_sound else None
 
     def staged(
         self, table: Table, link: int, stage_ends: Iterable[int], n_threads: int
@@ -171,7 +142,7 @@ class Predictor:
         self.binner.prepare(table)
         n_threads = min(n_threads, 1 + table.n_rows * self.row_cost // THREADED_WORK)
         most_rows = min(BATCH_BYTES // (self.n_used + 8 * self.n_outputs) + 1, MAX_BATCH_ROWS)
-        return map_in_threads(function, row_ranges(table.n_rows, n_threads, most_rows), n_threads)
+        return map_in_threads(function, row_ranges(table.n_rows, n_threads, most_rows, SWEEP_ROWS), n_threads)
 
     def _batch(self, table: Table, rows: slice) -> Batch:
         n_rows = rows.stop - rows.start
@@ -179,7 +150,8 @@ class Predictor:
         totals = np.repeat(self.baseline, stride) if self.width == 1 else np.tile(self.baseline, n_rows)
         bins = allocate((max(self.n_used, 1), stride), np.uint8, zeroed=False)
         self.binner.bin_rows(table, rows, bins)
-        return Batch(n_rows=n_rows, stride=stride, bins=bins, totals=totals)
+        answers = allocate((self._most_rules, SET_BYTES), np.uint8, zeroed=False)
+        return Batch(n_rows=n_rows, stride=stride, bins=bins, answers=answers, totals=totals)
 
     def _link(self, batch: Batch, link: int, divisor: float, out: NDArray[np.float64]) -> None:
         steps = (1, batch.stride) if self.width == 1 else (self.width, 1)
@@ -192,6 +164,7 @@ class Predictor:
         columns = self.binner.column
         model = few_rows.RowModel(
             trees=self.packed,
+            ranks=ranks_of(self.packed, self.n_used),
             n_trees=self.n_trees,
             n_features=self.n_used,
             column=columns,

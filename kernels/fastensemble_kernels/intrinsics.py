@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastensemble_kernels.structs import PointerType
+from fastensemble_kernels.structs import CACHE_LINE, PointerType
 
 I1, I32 = ir.IntType(1), ir.IntType(32)
 BYTES = ir.IntType(8).as_pointer()
@@ -102,6 +102,8 @@ def on_stack(_: Any, count: Any, dtype: Any) -> Any:
     """Room for a constant number of values, not initialised, until the calling function returns."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return cgutils.alloca_once(builder, context.get_data_type(dtype.dtype), size=count.literal_value)
+        room = cgutils.alloca_once(builder, context.get_data_type(dtype.dtype), size=count.literal_value)
+        room.align = CACHE_LINE
+        return room
 
     return PointerType(dtype.dtype)(count, dtype), emit

@@ -196,16 +196,20 @@ def gather(table: Any, indices: Any, lanes: Any) -> Any:
 
 @_operation
 def permute(vector: Any, picks: Any) -> Any:
-    """`vector[picks[i]]` for each lane. Sixteen bytes take one instruction on x86 and ARM."""
+    """`vector[picks[i]]` for each lane. A pick beyond the vector gives a lane that must not be used.
+
+    Sixteen bytes take one instruction on x86 and ARM, if the picks change with each turn of the nearest loop.
+    """
+    kind = VectorType(vector.dtype, picks.lanes)
 
     def emit(context: Any, builder: Any, source: Any, control: Any) -> Any:
-        result = source.type(ir.Undefined)
-        for lane in map(I32, range(vector.lanes)):
+        result = context.get_value_type(kind)(ir.Undefined)
+        for lane in map(I32, range(kind.lanes)):
             picked = builder.extract_element(source, builder.extract_element(control, lane))
             result = builder.insert_element(result, picked, lane)
         return result
 
-    return vector, emit
+    return kind, emit
 
 
 @_operation

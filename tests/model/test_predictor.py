@@ -14,23 +14,27 @@ from scipy import sparse, special
 from fastensemble.data import binner
 from fastensemble.data.features import Features
 from fastensemble.data.table import Table
+from fastensemble.model.packing import ranks_of
 from fastensemble.model.predictor import Predictor
 from fastensemble.model.trees import Trees
 from fastensemble_kernels.cpu import links
 from tests.kernels.guards import guarded_buffers
 from tests.oracle.bins import LEAF, bin_table, split_up
 
-FEATURES = Features.of(
-    [(column, np.linspace(0, 1, 254), np.empty(0, np.uint8)) for column in (0, 1, 1, 3, 4)]
-)
+
+def features_of(columns):
+    return Features.of([(column, np.linspace(0, 1, 254), np.empty(0, np.uint8)) for column in columns])
 
 
-def random_tree(rng, n_leaves, width, output):
+FEATURES = features_of([0, 1, 1, 3, 4])
+
+
+def random_tree(rng, n_leaves, width, output, used):
     size, leaves = 2 * n_leaves - 1, [0]
     feature, child = np.full(size, LEAF, np.int32), np.zeros(size, np.int32)
     for left in range(1, size, 2):
         node = leaves.pop(rng.integers(len(leaves)))
-        feature[node], child[node] = rng.choice([0, 2, 3, 4]), left
+        feature[node], child[node] = used[rng.integers(len(used))], left
         leaves += [left, left + 1]
     child[leaves] = np.arange(n_leaves)
     threshold = np.clip(rng.integers(-20, 275, size), 0, 255).astype(np.uint8)
@@ -49,21 +53,22 @@ def random_tree(rng, n_leaves, width, output):
     )
 
 
-def random_case(sizes, n_rows, width=1, n_outputs=1):
+def random_case(sizes, n_rows, width=1, n_outputs=1, features=FEATURES):
     """A predictor, rows, and each tree's leaf and addition for each row."""
     rng = np.random.default_rng(n_rows)
-    X = np.where(
-        rng.random((n_rows, 5)) < 0.1, np.nan, rng.uniform(-0.1, 1.1, (n_rows, 5)).astype(np.float32)
-    ).astype(float)
-    trees = Trees.joined(
-        [random_tree(rng, size, width, at % n_outputs * (width == 1)) for at, size in enumerate(sizes)]
+    shape, used = (n_rows, len(features)), np.delete(np.arange(len(features)), 1)
+    X = np.where(rng.random(shape) < 0.1, np.nan, rng.uniform(-0.1, 1.1, shape).astype(np.float32)).astype(
+        float
     )
-    bins, baseline = bin_table(X, FEATURES), rng.normal(size=n_outputs)
+    trees = Trees.joined(
+        [random_tree(rng, size, width, at % n_outputs * (width == 1), used) for at, size in enumerate(sizes)]
+    )
+    bins, baseline = bin_table(X, features), rng.normal(size=n_outputs)
     leaves, additions = [], np.zeros((len(sizes), n_rows, n_outputs))
     for tree, first, addition in zip(split_up(trees), trees.output, additions, strict=True):
         leaves.append(tree.apply(bins))
         addition[:, first : first + width] = tree.value[leaves[-1]]
-    return Predictor(FEATURES, trees, baseline, 1), X, np.transpose(leaves), additions
+    return Predictor(features, trees, baseline, 1), X, np.transpose(leaves), additions
 
 
 def running_totals(predictor, additions):
@@ -73,7 +78,7 @@ def running_totals(predictor, additions):
 @settings(max_examples=80)
 @given(
     st.lists(st.sampled_from([1, 2, 31, 255, 256, 257, 400, 901]), min_size=1, max_size=4),
-    st.sampled_from([1, 7, 23, 24, 25, 255, 256, 257, 1023, 1024, 1025, 2500]),
+    st.sampled_from([1, 7, 23, 24, 25, 511, 512, 513, 1023, 1024, 1025, 2500]),
     st.sampled_from([(1, 1), (1, 3), (2, 2), (8, 8), (11, 11)]),
     st.sampled_from([np.asarray, np.float32, np.asfortranarray, sparse.csr_array]),
 )
@@ -128,6 +133,33 @@ def test_a_few_rows_pass_through_any_number_of_trees(n_trees):
     np.testing.assert_array_equal(
         predictor.predict_few(X, links.IDENTITY), running_totals(predictor, additions)[-1]
     )
+
+
+@pytest.mark.parametrize("n_outputs", [1, 3])
+@pytest.mark.parametrize(
+    ("n_used", "goes_abreast"), [(15, True), (16, True), (17, True), (100, True), (128, True), (129, False)]
+)
+def test_small_trees_of_mixed_sizes_go_abreast_to_their_own_leaves(n_used, goes_abreast, n_outputs):
+    sizes = np.random.default_rng(0).choice([1, 2, 5, 12], 700)
+    sizes[[3, 200]] = 256, 255
+    with guarded_buffers():
+        predictor, X, _, additions = random_case(sizes, 20, 1, n_outputs, features_of(range(n_used + 1)))
+        assert (ranks_of(predictor.packed, predictor.n_used) is not None) == goes_abreast
+        totals = running_totals(predictor, additions)[-1]
+        np.testing.assert_array_equal(predictor.predict_few(X, links.IDENTITY), totals)
+
+
+@pytest.mark.parametrize("n_features", [40, 400])
+def test_trees_with_more_rules_than_one_run_holds_keep_their_answers(n_features):
+    with guarded_buffers():
+        predictor, X, _, additions = random_case([200] * 70, 600, features=features_of(range(n_features)))
+        table, totals = Table(*X.shape, X), running_totals(predictor, additions)
+        assert predictor.packed.crowns.run[-1] > 0
+        ends = np.array([1, 3, 60, 70])
+        np.testing.assert_array_equal(
+            list(predictor.staged(table, links.IDENTITY, ends, 1)), totals[ends - 1]
+        )
+        np.testing.assert_array_equal(predictor.predict(table, links.IDENTITY, 1), totals[-1])
 
 
 @pytest.mark.parametrize("n_threads", [1, 3])

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble_kernels.cpu.hashing import below, mix
-from fastensemble_kernels.cpu.predict import CHILD_SHIFT, bin_row_of, next_node
+from fastensemble_kernels.cpu.packing import CHILD_SHIFT, bin_row_of
+from fastensemble_kernels.cpu.walk import next_node
 from fastensemble_kernels.jit import inline, kernel
 from fastensemble_kernels.structs import Struct
 

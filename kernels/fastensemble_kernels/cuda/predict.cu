@@ -1,4 +1,4 @@
-// Sending binned rows down fitted trees. The nodes are packed as in cpu/predict.py.
+// Sending binned rows down fitted trees. The nodes are packed as in cpu/packing.py.
 
 struct PackedTrees {
     i64 n_trees, width, n_outputs;
