@@ -20,7 +20,7 @@ from fastensemble.data.training import Examples, TargetForm, TrainingSet
 class TargetRules:
     """What an estimator takes as `y`.
 
-    may_be_narrow : a large table's classes may be numbered in fewer than 32 bits, to save memory.
+    may_be_narrow : classes may be numbered in fewer than 32 bits, to save memory and time.
     earlier       : the form that a warm start keeps.
     """
 
@@ -37,7 +37,7 @@ class TargetRules:
             outputs, target = Outputs.learn(y, n_rows, self.are_labels)
             return TargetForm(outputs=outputs), target
         if self.are_labels:
-            classes, codes = read_labels(y, n_rows, n_threads)
+            classes, codes = read_labels(y, n_rows, n_threads, self.may_be_narrow)
             return TargetForm(classes), codes
         return TargetForm(), read_numbers(to_host(y, n_threads), n_rows)
 
@@ -54,8 +54,6 @@ def read_training_set(
     weights = read_weights(to_host(sample_weight, n_threads), table.n_rows)
     if classes is not None and rules.class_weight is not None:
         factors = class_factors(rules.class_weight, classes, target, weights)
-    if classes is not None and rules.may_be_narrow and table.is_streamed:
-        target = target.astype(np.min_scalar_type(-len(classes)))
     examples = Examples.weighted(place(table, n_threads), target, weights, factors)
     return TrainingSet(schema, examples, examples.present(), classes, factors, 0, outputs)
 

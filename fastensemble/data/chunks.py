@@ -42,6 +42,15 @@ def average(
     )
 
 
+def cast(codes: NDArray[Any], dtype: Any, n_threads: int) -> NDArray[Any]:
+    """Whole numbers from 0 up, in a type that holds them. Bytes that stay bytes are not copied."""
+    if codes.dtype.kind in "iu" and codes.itemsize == np.dtype(dtype).itemsize == 1:
+        return np.ascontiguousarray(codes).view(dtype)
+    out = np.empty(codes.shape, dtype)
+    in_chunks(lambda rows: np.copyto(out[rows], codes[rows], "unsafe"), len(codes), n_threads)
+    return out
+
+
 def count_codes(codes: NDArray[Any], n_codes: int, n_threads: int) -> NDArray[np.int64]:
     """`np.bincount`, which would first copy all the codes to 64 bits."""
 

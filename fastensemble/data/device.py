@@ -62,10 +62,14 @@ def to_host(values: Any, n_threads: int = 1) -> Any:
 
 
 def download_labels(y: Any, n_threads: int) -> NDArray[Any]:
-    """As bytes, if those hold them."""
+    """As bytes if those hold them, and then in pinned memory, which is quick to fill and to upload again."""
     array = as_cupy(y)
-    narrow = array.astype(np.uint8) if array.dtype.kind in "iuf" else array
-    return to_host(narrow if (narrow == array).all() else array, n_threads)
+    narrow = array.astype(np.uint8) if array.dtype.kind in "iuf" and array.size else None
+    if narrow is None or not (narrow == array).all():
+        return to_host(array, n_threads)
+    from cupyx import empty_pinned
+
+    return narrow.ravel().get(out=empty_pinned((array.size,), np.uint8)).reshape(array.shape)
 
 
 def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
-from fastensemble.data.chunks import count_codes, in_chunks
+from fastensemble.data.chunks import cast, count_codes, in_chunks
 from fastensemble.data.column import NUMBERS, TEXT, Column, factorized
 from fastensemble.data.device import as_cupy, download_labels, is_on_device
 from fastensemble.data.encoding import as_numbers, look_up
@@ -23,19 +23,25 @@ LARGEST_TARGET = 1e150
 _MOST_NUMBERED_CLASSES = 2**14
 
 
-def read_labels(y: Any, n_rows: int, n_threads: int = 1) -> tuple[NDArray[Any], NDArray[np.int32]]:
-    """The sorted classes that occur in `y`, and the position among them of each row's label."""
+def read_labels(
+    y: Any, n_rows: int, n_threads: int = 1, may_be_narrow: bool = False
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The sorted classes that occur in `y`, and the position among them of each row's label.
+
+    Positions are int32, or if they `may_be_narrow`, of the smallest signed type that holds them.
+    """
     if is_on_device(y):
-        classes, codes = read_labels(download_labels(y, n_threads), n_rows, n_threads)
+        classes, codes = read_labels(download_labels(y, n_threads), n_rows, n_threads, may_be_narrow)
         return classes.astype(as_cupy(y).dtype), codes
     column = _read_target(y, n_rows)
-    if numbered := _numbered_classes(column, n_threads):
+    if numbered := _numbered_classes(column, n_threads, may_be_narrow):
         return numbered
     column = _checked_labels(column, "y", _dtype_kind(y))
     classes = classes_of(column, "y")
     if column.kind == TEXT and (isinstance(y, list | tuple) or _dtype_kind(y) == "U"):
         classes = classes.astype(y.dtype if isinstance(y, np.ndarray) else str)
-    return classes, look_up(column, _positions_of(classes), default=-1)
+    codes = look_up(column, _positions_of(classes), default=-1)
+    return classes, codes.astype(_code_type(len(classes), may_be_narrow), copy=False)
 
 
 def encode_labels(y: Any, classes: NDArray[Any], n_rows: int) -> NDArray[np.int32]:
@@ -144,30 +150,33 @@ def _dtype_kind(y: Any) -> str | None:
     return y.dtype.kind if isinstance(y, np.ndarray) else None
 
 
-def _numbered_classes(column: Column, n_threads: int) -> tuple[NDArray[Any], NDArray[np.int32]] | None:
+def _code_type(n_codes: int, may_be_narrow: bool) -> np.dtype[Any]:
+    return np.min_scalar_type(-max(n_codes, 1)) if may_be_narrow else np.dtype(np.int32)
+
+
+def _numbered_classes(
+    column: Column, n_threads: int, may_be_narrow: bool
+) -> tuple[NDArray[Any], NDArray[Any]] | None:
     """The short way for labels that are small whole numbers from 0 up. None for any others."""
     values = column.values
     is_plain = column.kind == NUMBERS and column.indices is None and column.missing is None
     if not is_plain or values.dtype.kind not in "biuf" or len(values) == 0:
         return None
-    codes, is_narrow = np.empty(len(values), np.int32), values.dtype in (np.uint8, np.bool_)
 
-    def copy(rows: slice) -> int:
-        """The largest label, or a number that is too large."""
-        with np.errstate(invalid="ignore"):
-            codes[rows] = values[rows]
-        if is_narrow:
-            return int(values[rows].max())
-        is_exact = np.array_equal(codes[rows], values[rows])
-        return int(codes[rows].view(np.uint32).max()) if is_exact else _MOST_NUMBERED_CLASSES
+    def largest(rows: slice) -> int:
+        """Or too large a number, if there are other labels."""
+        part = values[rows]
+        is_natural = part.dtype.kind in "bu" or part.min() >= 0
+        is_whole = is_natural and (part.dtype.kind != "f" or np.array_equal(np.floor(part), part))
+        return int(min(part.max().item(), _MOST_NUMBERED_CLASSES)) if is_whole else _MOST_NUMBERED_CLASSES
 
-    n_numbers = max(in_chunks(copy, len(values), n_threads)) + 1
+    n_numbers = max(in_chunks(largest, len(values), n_threads if values.itemsize > 1 else 1)) + 1
     if n_numbers > _MOST_NUMBERED_CLASSES:
         return None
-    is_present = count_codes(values if is_narrow else codes, n_numbers, n_threads) > 0
+    codes = cast(values, _code_type(n_numbers, may_be_narrow), n_threads)
+    is_present = count_codes(codes, n_numbers, n_threads) > 0
     if not is_present.all():
-        positions = np.cumsum(is_present, dtype=np.int32) - 1
-        in_chunks(lambda rows: positions.take(codes[rows], out=codes[rows]), len(values), n_threads)
+        codes = (np.cumsum(is_present) - 1).astype(codes.dtype)[codes]
     return np.flatnonzero(is_present).astype(values.dtype), codes
 
 

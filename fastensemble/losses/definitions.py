@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.data.chunks import average, count_codes, in_chunks
+from fastensemble.data.chunks import average, cast, count_codes, in_chunks
 from fastensemble.data.targets import refuse_rows
 from fastensemble.data.weights import power_of_two_near, weighted_quantile
 from fastensemble_kernels.cpu import links
@@ -47,12 +47,12 @@ class ScaledTarget:
 
     def apply(self, y: NDArray[Any], n_threads: int = 1) -> NDArray[Any]:
         """Float32, or bytes for the numbers of a few classes."""
-        out = np.empty(y.shape, np.uint8 if self.is_label and len(self.start) <= 256 else np.float32)
+        if self.is_label:
+            return cast(y, np.uint8 if len(self.start) <= 256 else np.float32, n_threads)
+        out = np.empty(y.shape, np.float32)
 
         def fill(rows: slice) -> None:
-            out[rows] = (
-                y[rows] if self.is_label else np.clip((y[rows] - self.centre) / self.spread, -1e30, 1e30)
-            )
+            out[rows] = np.clip((y[rows] - self.centre) / self.spread, -1e30, 1e30)
 
         in_chunks(fill, len(y), n_threads)
         return out

@@ -61,6 +61,22 @@ def test_several_panels_of_features(scale, n_rows):
     assert fitted.model_.trees.feature.max() >= 32
 
 
+@pytest.mark.parametrize("n_columns", [8, 9, 16, 17, 32, 41, 52])
+def test_every_width_of_the_last_panel(scale, n_columns):
+    X, signal = make_table(PACKED_ROWS * scale, n_columns)
+    X[:, -2] = X[:, -2] > 1.5  # a crowded bin, whose tally overflows
+    fitted = fit_both(GradientBoostingRegressor(n_estimators=2, max_depth=3), X, signal + X[:, -2])
+    assert n_columns - 2 in fitted.model_.trees.feature
+
+
+@pytest.mark.parametrize("n_rows", [PACKED_ROWS, WIDE_ROWS])
+def test_gradients_that_shrink_from_round_to_round(scale, n_rows):
+    X, _ = make_table(n_rows * scale, 4)
+    estimator = GradientBoostingRegressor(n_estimators=8, max_depth=2, learning_rate=0.3, subsample=0.7)
+    scores = fit_both(estimator, X, 1.0 * (X[:, 1] > 0)).train_score_
+    assert scores[-1] < scores[0] / 16  # so their scale has changed in some rounds, and not in others
+
+
 def test_trees_with_more_splits_than_a_step_expands(scale):
     X, signal = make_table(800 * scale, 4)
     estimator = GradientBoostingRegressor(
@@ -76,7 +92,7 @@ def test_trees_with_more_splits_than_a_step_expands(scale):
         ("EXPANSIONS_PER_LEAF", 1),
         ("MOST_STEPS", 1),
         ("MAX_PACKED_ROWS", 1),
-        ("SHORT_IDS", 1),
+        ("NODE_IDS", [np.uint32]),
     ],
 )
 def test_limits_on_memory_do_not_change_the_trees(scale, constant, name, value):

@@ -67,6 +67,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_host_arrays_of_any_layout_go_up_in_chunks(constant, layout):
     constant("memory.CHUNK_BYTES", 1000)
+    constant("memory.DIRECT_BYTES", 1000)
     X, signal = make_table(500)
     fit_both(GradientBoostingRegressor(n_jobs=2, **STUMPS), LAYOUTS[layout](X), signal)
 

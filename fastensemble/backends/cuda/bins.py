@@ -23,6 +23,10 @@ PANEL, ROW_MULTIPLE, FEATURES_AT_ONCE = 32, 4096, 8  # as in layout.cuh and binn
 MAX_COLUMNS = 2**23  # see RANK_BITS in boosting/split.cu
 RESIDENT_SHARE = 1 / 4  # of the free memory, which a matrix from the host may take
 HOST_CHUNK_CELLS = 2**27
+# A feature's edges as the levels of a search tree, from place 1 on. A warp then reads few lines of the cache.
+SEARCH_ORDER = np.concatenate(
+    [[0], *(np.arange(2**k - 1, MAX_BINS - 1, 2 ** (k + 1)) for k in range(7, -1, -1))]
+)
 
 
 @dataclass(frozen=True)
@@ -116,7 +120,8 @@ class DeviceBinner:
         for padded, feature in zip(edges, chosen[on_device].tolist(), strict=True):
             own = features[feature][1]
             padded[: len(own)] = own
-        self.edges, self.columns, self.targets = map(cp.asarray, (edges, columns[on_device], on_device))
+        self.edges = cp.asarray(edges.take(SEARCH_ORDER, axis=1))
+        self.columns, self.targets = cp.asarray(columns[on_device]), cp.asarray(on_device)
 
     def bin_rows(self, rows: slice, out: Any, n_threads: int) -> None:
         """Write the bins of `rows` to the first columns of `out`."""

@@ -27,9 +27,10 @@ LOSSES += ["logistic", "exponential", "softmax", "custom"]
 PADDING = 2
 MAX_WIDTH, GROUP, DIGITS = 256, 4, 256
 MAX_PACKED_ROWS = 2**25  # beyond which a histogram's hessian and count no longer fit one integer
-MAX_SHARE_ROWS, DRAIN_COST = 2**17, 2048
+MAX_SHARE_ROWS, DRAIN_COST, WIDE_TILE = 2**17, 2048, 8
+LAST_TILE_COSTS = 0.4, 0.6, 1.0, 1.0  # with up to 8, 16, 24 and 32 features
 MAX_LOSS_ROWS = 2**15  # of one block
-SHORT_IDS = 2**16
+NODE_IDS = np.uint8, np.uint16, np.uint32
 POOL_BYTES = 2**30  # of histograms, unless the four that a step needs are larger
 EXPANSIONS_PER_LEAF = 12
 REPORT_BYTES = 2**25  # of trees that wait on the device
@@ -61,7 +62,7 @@ class CudaBooster:
         self.max_leaves = min(limits.max_leaves, possible_leaves)
         n_expansions = min(EXPANSIONS_PER_LEAF * self.max_leaves, possible_leaves)
         n_nodes = 2 * n_expansions + 2
-        self.node_id = np.dtype(np.uint16 if n_nodes <= SHORT_IDS else np.uint32)
+        self.node_id = next(np.dtype(kind) for kind in NODE_IDS if n_nodes - 1 <= np.iinfo(kind).max)
         is_constrained = task.is_constrained or task.min_split_gain > 0 or task.tree_columns < bins.n_columns
         self.kernels = program(
             "boosting",
@@ -181,8 +182,11 @@ class CudaBooster:
     def _launch_tree(self) -> None:
         self._launch_splits()
         self._measure_leaves(self.grower)
-        self._over_rows("update_scores")
-        self._evaluate(is_forced=False)
+        if self.task.loss.kernel in ("softmax", "custom"):
+            self._over_rows("update_scores")
+            self._evaluate(is_forced=False)
+        else:
+            self._over_rows("renew_rows")
 
     def _launch_splits(self) -> None:
         self._over_rows("make_words")
@@ -194,12 +198,21 @@ class CudaBooster:
 
     def _step(self, sum_rows: str, search: str, plan: str, n_new: int) -> None:
         n_features, processors = self.bins.n_features, processor_count()
-        tile, tally_bytes = (8, MAX_BINS * 8 * 20) if self.is_wide else (PANEL, MAX_BINS * PANEL * 8)
-        n_tiles, length = -(-n_features // tile), self.bins.n_rows + n_new * DRAIN_COST
-        n_shares = max(processors // n_tiles, -(-length // MAX_SHARE_ROWS))
-        self.kernels.launch(sum_rows, (n_tiles, n_shares), 1024, self.grower, shared_bytes=tally_bytes)
+        tally_bytes = MAX_BINS * (WIDE_TILE * 20 if self.is_wide else PANEL * 8)
+        n_blocks, n_shares = self._histogram_blocks(self.bins.n_rows + n_new * DRAIN_COST)
+        self.kernels.launch(sum_rows, n_blocks, 1024, self.grower, n_shares, shared_bytes=tally_bytes)
         self.kernels.launch(search, min(n_new * -(-n_features // GROUP), 8 * processors), 256, self.grower)
         self.kernels.launch(plan, 1, 512, self.grower)
+
+    def _histogram_blocks(self, length: int) -> tuple[int, int]:
+        """In all, and for each tile but the last. They fill the processors a whole number of times."""
+        n_full, last = divmod(self.bins.n_features - 1, WIDE_TILE if self.is_wide else PANEL)
+        last_cost = 1 if self.is_wide else LAST_TILE_COSTS[last // 8]
+        processors = processor_count()
+        n_shares = max(int(processors / (n_full + last_cost)), 1)
+        n_blocks = max(processors, n_full * n_shares + 1)
+        n_waves = -(-length // (MAX_SHARE_ROWS * n_shares))
+        return n_waves * n_blocks, n_waves * n_shares
 
     def _measure_leaves(self, grower: NDArray[Any]) -> None:
         if not self.task.loss.searches_leaves and self.task.weights is None:

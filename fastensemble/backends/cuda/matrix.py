@@ -49,12 +49,13 @@ class ResidentMatrix:
 
     def _sorted_sample(self, selection: Any, n_rows: int, columns: list[int]) -> Any:
         kernels, listed = program("tables"), cp.asarray(np.array(columns, np.int64))
-        sample = cp.empty((len(columns), n_rows), self.array.dtype)
+        is_double = self.array.dtype == np.float64
+        sample = cp.empty((len(columns), n_rows), np.float64 if is_double else np.uint64)
         matrix = self.struct(selection, 0, n_rows)
         job = kernels.struct("Sampling", matrix=matrix, n_columns=len(columns), column=listed, out=sample)
         kernels.launch_for_each("gather_sample", sample.size, job)
         cp.empty((sample.size, SORT_BYTES), np.uint8)  # if the sort runs out of memory, it gives no size
-        sample.sort(axis=1)
+        (sample if is_double else sample.reshape(-1)).sort()  # a radix sort, if it is of one run of integers
         return sample
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fastensemble.threads import map_in_threads
 
 CHUNK_BYTES = 2**22
+DIRECT_BYTES = 2**24  # up to which a copy ends before its threads would have started
 MOST_COPIERS = 8  # threads; more than these cannot be fed by the bus
 
 
@@ -38,7 +39,7 @@ def explained_shortage(purpose: str, advice: str) -> Iterator[None]:
 def upload(values: NDArray[Any], n_threads: int, dtype: Any = None, out: Any = None) -> Any:
     """A C-ordered copy on the device, made in `out` if that is given."""
     out = cp.empty(values.shape, dtype or values.dtype) if out is None else out
-    if out.nbytes <= CHUNK_BYTES:
+    if out.nbytes <= DIRECT_BYTES:
         out.set(np.ascontiguousarray(values, out.dtype))
         return out
 
@@ -51,7 +52,7 @@ def upload(values: NDArray[Any], n_threads: int, dtype: Any = None, out: Any = N
 
 
 def download(values: Any, n_threads: int) -> NDArray[Any]:
-    if values.nbytes <= CHUNK_BYTES or not values.flags.c_contiguous:
+    if values.nbytes <= DIRECT_BYTES or not values.flags.c_contiguous:
         return values.get()
 
     def copy(host: NDArray[Any], pinned: NDArray[Any], device: Any) -> None:

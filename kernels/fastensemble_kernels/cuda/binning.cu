@@ -13,7 +13,7 @@ struct Binning {
     i64 n_features;
     i64 *column;    // by feature
     i64 *target;    // by feature: its row of `out`
-    double *edges;  // (n_features, MAX_BINS), padded with infinity
+    double *edges;  // (n_features, MAX_BINS): search trees, in which place p has its children at 2p and 2p + 1
     u8 *out;
     i64 stride;
 };
@@ -38,18 +38,20 @@ KERNEL(256) bin_numbers(Binning job) {
     if (row >= job.matrix.n_rows) return;
     const u8 *stored = row_of(job.matrix, row);
     double value[FEATURES_AT_ONCE];
-    int n_below[FEATURES_AT_ONCE] = {};
-    UNROLLED(k, FEATURES_AT_ONCE) value[k] = value_at(job.matrix, stored, job.column[minimum(first + k, last)]);
-    UNROLLED(halving, 8)
+    int place[FEATURES_AT_ONCE];
+    UNROLLED(k, FEATURES_AT_ONCE) {
+        value[k] = value_at(job.matrix, stored, job.column[minimum(first + k, last)]);
+        place[k] = 1;
+    }
+    UNROLLED(level, 8)
         UNROLLED(k, FEATURES_AT_ONCE) {
             const double *edges = job.edges + i64(minimum(first + k, last)) * MAX_BINS;
-            int step = MAX_BINS / 2 >> halving;
-            n_below[k] += edges[n_below[k] + step - 1] < value[k] ? step : 0;
+            place[k] = 2 * place[k] + (edges[place[k]] < value[k]);
         }
     UNROLLED(k, FEATURES_AT_ONCE)
         if (first + k <= last)
             job.out[job.target[first + k] * job.stride + row] =
-                value[k] == value[k] ? 1 + n_below[k] : MISSING_BIN;
+                value[k] == value[k] ? 1 + place[k] - MAX_BINS : MISSING_BIN;
 }
 
 // A thread copies one panel of one row. The last panel's spare places get scattered bins: histograms add them

@@ -4,7 +4,7 @@ struct Sampling {
     Matrix matrix;  // its selection is the sample
     i64 n_columns;
     i64 *column;
-    u8 *out;  // (n_columns, rows), in the matrix's type
+    u8 *out;  // (n_columns, rows) of doubles, or for float32, of [column 32 | sortable value 32]
 };
 
 // What the host needs to know of a column's sample.
@@ -13,7 +13,7 @@ struct Survey {
 };
 
 struct Cutting {
-    u8 *sorted;  // (columns, n_rows), with NaN last
+    u8 *sorted;  // as `Sampling` leaves it, but each column ascends, with NaN last
     i64 is_double, n_rows, max_bins;
     i64 shared_bins;    // in place of max_bins, for a column in which
     double nearly_all;  // more than this share of the values are zero
@@ -35,12 +35,12 @@ KERNEL(256) gather_sample(Sampling job) {
     double value = value_at(job.matrix, row_of(job.matrix, row), job.column[index]);
     i64 place = index * job.matrix.n_rows + row;
     if (job.matrix.is_double) ((double *)job.out)[place] = value;
-    else ((float *)job.out)[place] = value;
+    else ((u64 *)job.out)[place] = u64(index) << 32 | (value == value ? sortable(value) : ~0u);
 }
 
 DEVICE double sorted_value(const Cutting &job, int at) {
     i64 place = blockIdx.x * job.n_rows + at;
-    return job.is_double ? ((double *)job.sorted)[place] : ((float *)job.sorted)[place];
+    return job.is_double ? ((double *)job.sorted)[place] : unsortable(((u64 *)job.sorted)[place]);
 }
 
 // An edge with low <= edge < high. An infinite neighbour keeps its bin to itself.

@@ -22,6 +22,14 @@ extern __shared__ u64 shared_words[];  // as many as the launch asks for
 template <class T> DEVICE T minimum(T left, T right) { return left < right ? left : right; }
 template <class T> DEVICE T maximum(T left, T right) { return left > right ? left : right; }
 
+constexpr u32 SIGN = 1u << 31;
+
+// A float32's bits, changed so that they sort as the values do.
+DEVICE u32 sortable(float value) {
+    return __float_as_uint(value) ^ (__float_as_uint(value) >= SIGN ? ~0u : SIGN);
+}
+DEVICE float unsortable(u32 word) { return __uint_as_float(word ^ (word >= SIGN ? SIGN : ~0u)); }
+
 DEVICE int lane() { return threadIdx.x % WARP; }
 DEVICE int warp() { return threadIdx.x / WARP; }
 DEVICE i64 grid_thread() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }

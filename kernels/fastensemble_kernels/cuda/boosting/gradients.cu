@@ -107,16 +107,20 @@ DEVICE bool has_new_round(const Grower &grower) {
     return grower.progress->has_new_tree && grower.progress->n_trees % int(grower.rows.n_outputs) == 0;
 }
 
-KERNEL(512) evaluate_pointwise(Grower grower, i64 is_forced) {
-    if (!is_forced && !has_new_round(grower)) return;
-    const Rows &rows = grower.rows;
-    double parameter = grower.progress->parameter;
+struct FourDerivatives {
+    Four<float> gradient, hessian;
+};
+
+// One thread's part in evaluating a loss of one output.
+struct PointwiseEvaluator {
+    double parameter;
     LossSums losses;
     Peaks peaks;
-    for (i64 row = 4 * grid_thread(); row < grower.bins.n_rows; row += 4 * grid_threads()) {
-        Four<float> score = four(rows.scores, row), target = four(rows.target, row), gradient, hessian;
+
+    // Also stores them.
+    DEVICE FourDerivatives derivatives(const Rows &rows, i64 row, Four<u8> role, Four<float> score) {
+        Four<float> target = four(rows.target, row), gradient, hessian;
         Four<float> weight = rows.weight ? four(rows.weight, row) : Four<float>{{1, 1, 1, 1}};
-        Four<u8> role = four(rows.role, row);
         UNROLLED(k, 4) {
             Derivatives own = pointwise(rows, parameter, score[k], target[k]);
             gradient[k] = own.gradient * weight[k], hessian[k] = own.hessian * weight[k];
@@ -124,9 +128,22 @@ KERNEL(512) evaluate_pointwise(Grower grower, i64 is_forced) {
             peaks.add(role[k], gradient[k], hessian[k]);
         }
         four(rows.gradients, row) = gradient, four(rows.hessians, row) = hessian;
+        return {gradient, hessian};
     }
-    losses.block_report(grower);
-    peaks.block_report(rows, 0);
+
+    DEVICE void block_report(const Grower &grower) {
+        losses.block_report(grower);
+        peaks.block_report(grower.rows, 0);
+    }
+};
+
+KERNEL(512) evaluate_pointwise(Grower grower, i64 is_forced) {
+    if (!is_forced && !has_new_round(grower)) return;
+    const Rows &rows = grower.rows;
+    PointwiseEvaluator evaluator = {grower.progress->parameter};
+    for (i64 row = 4 * grid_thread(); row < grower.bins.n_rows; row += 4 * grid_threads())
+        evaluator.derivatives(rows, row, four(rows.role, row), four(rows.scores, row));
+    evaluator.block_report(grower);
 }
 
 KERNEL(512) evaluate_softmax(Grower grower, i64 is_forced) {

@@ -248,7 +248,7 @@ KERNEL(PLANNERS, 1) finish_tree(Grower grower) {
             grower.tree_sizes[progress.n_trees] = 2 * progress.n_ordered + 1;
             UNROLLED(k, 2) grower.rows.peaks[progress.n_trees % int(grower.rows.n_outputs) * 2 + k] = 0;
         }
-        progress.stage = NEW_TREE, progress.n_trees++;
+        progress.stage = NEW_TREE, progress.n_trees++, progress.guessed = {};
     }
     if (threadIdx.x == 0) *grower.progress = progress;
 }

@@ -1,13 +1,6 @@
 // The end of a tree: each leaf's weight, the line search of the robust losses, and the update of the scores.
 
 constexpr int DIGITS = 256;
-constexpr u32 SIGN = 1u << 31;
-
-// A float32's bits, changed so that they sort as the values do.
-DEVICE u32 sortable(float value) {
-    return __float_as_uint(value) ^ (__float_as_uint(value) >= SIGN ? ~0u : SIGN);
-}
-DEVICE float unsortable(u32 word) { return __uint_as_float(word ^ (word >= SIGN ? SIGN : ~0u)); }
 
 DEVICE int n_places(const Grower &grower) { return 2 * grower.progress->n_ordered + 1; }
 
@@ -133,16 +126,36 @@ KERNEL(512) settle_tree(Grower grower) {
     }
 }
 
+// Adds the new tree to the scores of four rows, and returns them.
+DEVICE Four<float> add_leaves(const Grower &grower, float *scores, i64 row) {
+    Four<float> score = four(scores, row);
+    int place[4];
+    Fork fork[4];
+    find_leaves(grower, row, four(grower.node_of, row), place, fork);
+    UNROLLED(k, 4) score[k] += fork[k].value;
+    return four(scores, row) = score;
+}
+
 KERNEL(512) update_scores(Grower grower) {
     if (!grower.progress->has_new_tree) return;
-    float *scores =
-        grower.rows.scores + (grower.progress->n_trees - 1) % int(grower.rows.n_outputs) * grower.bins.stride;
+    int output = (grower.progress->n_trees - 1) % int(grower.rows.n_outputs);
+    for (i64 row = 4 * grid_thread(); row < grower.bins.n_rows; row += 4 * grid_threads())
+        add_leaves(grower, grower.rows.scores + output * grower.bins.stride, row);
+}
+
+// `update_scores`, `evaluate_pointwise` and `make_words` in one pass. The next tree's scales depend on all
+// the rows, but they are powers of two and seldom change, so this one's serve as a guess.
+KERNEL(512, 2) renew_rows(Grower grower) {
+    Progress &progress = *grower.progress;
+    if (!progress.has_new_tree) return;
+    bool has_next = progress.n_trees < progress.n_wanted;
+    PointwiseEvaluator evaluator = {progress.parameter};
+    WordMaker maker(grower, has_next ? progress.n_trees : 0, progress.scales);
+    if (has_next && grid_thread() == 0) progress.guessed = progress.scales;
     for (i64 row = 4 * grid_thread(); row < grower.bins.n_rows; row += 4 * grid_threads()) {
-        Four<float> score = four(scores, row);
-        int place[4];
-        Fork fork[4];
-        find_leaves(grower, row, four(grower.node_of, row), place, fork);
-        UNROLLED(k, 4) score[k] += fork[k].value;
-        four(scores, row) = score;
+        Four<u8> role = four(grower.rows.role, row);
+        Four<float> score = add_leaves(grower, grower.rows.scores, row);
+        maker.write(grower, row, role, evaluator.derivatives(grower.rows, row, role, score));
     }
+    evaluator.block_report(grower);
 }

@@ -6,15 +6,13 @@
 // returns at once.
 //
 // word  : a row's gradient and hessian as integers.
-// order : the known splits in the order in which best-first growth makes them. The split at position p has
-// its
-//         children at places 2p + 1 and 2p + 2 of the finished tree.
+// order : the known splits in the order in which best-first growth makes them. The split at position p
+//         has its children at places 2p + 1 and 2p + 2 of the finished tree.
 // slot  : a histogram's place in the pool. Steps alternate between the pool's halves, so a histogram lasts
-// one
-//         step. A node that is expanded later than that has both of its children summed from their rows.
+//         one step. A node that is expanded later than that has both of its children summed from their rows.
 // build : a node whose histogram is summed from its rows, which are a stretch of `listed`.
 //
-// The host defines WIDE (0 or 1: whether words are too large to pack), NODE_ID (u16 or u32), and
+// The host defines WIDE (0 or 1: whether words are too large to pack), NODE_ID (u8, u16 or u32), and
 // CONSTRAINED (0 or 1: whether there are any `Constraints`).
 
 using NodeId = NODE_ID;
@@ -118,6 +116,7 @@ struct Progress {
     int n_settled;  // no split before this position is waiting
     int n_builds, n_listed;
     Scales scales;
+    Scales guessed;  // with which the next tree's words are made already, or zero
 };
 
 // Arrays with a run for each output have the stride of the bins.

@@ -44,29 +44,28 @@ DEVICE void start_tree(const Grower &grower, i64 key, const Scales &scales) {
     progress.scales = scales;
 }
 
-KERNEL(512) make_words(Grower grower) {
-    if (!is_due<true>(*grower.progress)) return;
-    const Rows &rows = grower.rows;
-    int tree = grower.progress->n_trees, output = tree % int(rows.n_outputs);
-    i64 round_key = grower.round_keys[tree / int(rows.n_outputs)], key = mix(round_key, output);
-    i64 noise_key = mix(key, NOISE), run = output * grower.bins.stride;
-    Scales scales = choose_scales(grower, output);
-    if (grid_thread() == 0) start_tree(grower, key, scales);
-    clear_histogram(grower, 0, grid_thread(), grid_threads());
+// Makes one tree's words, four rows at a time.
+struct WordMaker {
+    i64 round_key, tree_key, noise_key;
+    float gradient_scale, hessian_scale;
 
-    float gradient_scale = scales.gradient_scale, hessian_scale = scales.hessian_scale;
-    float subsample = grower.rules.subsample;
-    for (i64 row = 4 * grid_thread(); row < grower.bins.n_rows; row += 4 * grid_threads()) {
-        Four<float> gradients = four(rows.gradients, run + row), hessians = four(rows.hessians, run + row);
-        Four<u8> role = four(rows.role, row);
+    DEVICE WordMaker(const Grower &grower, int tree, const Scales &scales) {
+        int n_outputs = grower.rows.n_outputs;
+        round_key = grower.round_keys[tree / n_outputs];
+        tree_key = mix(round_key, tree % n_outputs), noise_key = mix(tree_key, NOISE);
+        gradient_scale = scales.gradient_scale, hessian_scale = scales.hessian_scale;
+    }
+
+    DEVICE void write(const Grower &grower, i64 row, Four<u8> role, FourDerivatives derivatives) const {
+        float subsample = grower.rules.subsample;
         Four<NodeId> node;
         Four<int> packed;
         UNROLLED(k, 4) {
             bool is_drawn =
                 role[k] == TRAINING && (subsample == 1 || row_uniform(round_key, row + k) < subsample);
             float noise = row_uniform(noise_key, row + k);
-            float gradient = round_at_random(gradients[k] * gradient_scale, noise);
-            float hessian = round_at_random(hessians[k] * hessian_scale, noise);
+            float gradient = round_at_random(derivatives.gradient[k] * gradient_scale, noise);
+            float hessian = round_at_random(derivatives.hessian[k] * hessian_scale, noise);
             node[k] = is_drawn ? 0 : grower.parked;
             // A diverged fit's NaN must not look absent, which would upset the counts.
             if (WIDE)
@@ -77,4 +76,20 @@ KERNEL(512) make_words(Grower grower) {
         four(grower.node_of, row) = node;
         if (!WIDE) four(grower.words, row) = packed;
     }
+};
+
+KERNEL(512) make_words(Grower grower) {
+    if (!is_due<true>(*grower.progress)) return;
+    const Rows &rows = grower.rows;
+    int tree = grower.progress->n_trees, output = tree % int(rows.n_outputs);
+    Scales scales = choose_scales(grower, output), guessed = grower.progress->guessed;
+    WordMaker maker(grower, tree, scales);
+    if (grid_thread() == 0) start_tree(grower, maker.tree_key, scales);
+    clear_histogram(grower, 0, grid_thread(), grid_threads());
+    if (guessed.gradient_scale == scales.gradient_scale && guessed.hessian_scale == scales.hessian_scale) return;
+
+    i64 run = output * grower.bins.stride;
+    for (i64 row = 4 * grid_thread(); row < grower.bins.n_rows; row += 4 * grid_threads())
+        maker.write(grower, row, four(rows.role, row),
+                    {four(rows.gradients, run + row), four(rows.hessians, run + row)});
 }
