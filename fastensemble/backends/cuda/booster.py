@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fastensemble.backends.arithmetic import Scales, most_leaves
 from fastensemble.backends.boosting_task import BoostingTask
-from fastensemble.backends.cuda.bins import PANEL, ROW_MULTIPLE, DeviceBins
+from fastensemble.backends.cuda.bins import PANEL, DeviceBins
 from fastensemble.backends.cuda.memory import explained_shortage, upload
 from fastensemble.backends.cuda.programs import processor_count, program
 from fastensemble.backends.derivatives import require_usable, weigh_derivatives
@@ -29,6 +29,8 @@ MAX_WIDTH, GROUP, DIGITS = 256, 4, 256
 MAX_PACKED_ROWS = 2**25  # beyond which a histogram's hessian and count no longer fit one integer
 MAX_SHARE_ROWS, DRAIN_COST, WIDE_TILE = 2**17, 2048, 8
 LAST_TILE_COSTS = 0.4, 0.6, 1.0, 1.0  # with up to 8, 16, 24 and 32 features
+MOVER_BLOCKS, ROW_BLOCKS = 2, 2  # that a processor holds at once
+BATCH_ROWS = 4096  # as in partition.cu
 MAX_LOSS_ROWS = 2**15  # of one block
 NODE_IDS = np.uint8, np.uint16, np.uint32
 POOL_BYTES = 2**30  # of histograms, unless the four that a step needs are larger
@@ -191,8 +193,9 @@ class CudaBooster:
     def _launch_splits(self) -> None:
         self._over_rows("make_words")
         self._step("sum_root", "search_root", "plan_first_step", 1)
+        n_movers = min(self.bins.stride // BATCH_ROWS, MOVER_BLOCKS * processor_count())
         for _ in range(self.n_steps):
-            self.kernels.launch("partition_rows", self.bins.stride // ROW_MULTIPLE, 512, self.grower)
+            self.kernels.launch("partition_rows", n_movers, 512, self.grower)
             self._step("sum_builds", "search_children", "plan_next_step", 2 * self.width)
         self.kernels.launch("finish_tree", 1, 512, self.grower)
 
@@ -239,7 +242,8 @@ class CudaBooster:
 
     def _row_blocks(self) -> int:
         n_rows = self.bins.n_rows
-        return max(min(-(-n_rows // (4 * 512)), 4 * processor_count()), -(-n_rows // MAX_LOSS_ROWS))
+        at_once = min(-(-n_rows // (4 * 512)), ROW_BLOCKS * processor_count())
+        return at_once * -(-n_rows // (at_once * MAX_LOSS_ROWS))
 
     def _rows(self, n_threads: int) -> dict[str, Any]:
         task, n_rows, stride, n_outputs = (
@@ -285,6 +289,7 @@ class CudaBooster:
             "routes": empty("Route", n_nodes),
             "order": empty("Entry", self.max_leaves),
             "builds": empty("Build", 2 * self.width),
+            "cursors": cp.empty(2 * self.width, np.int32),
             "pool": cp.empty((4 * self.width, *self.histogram_shape), np.int64),
             "found_merit": cp.empty(n_searches, np.uint64),
             "found": empty("Split", n_searches),
@@ -296,7 +301,6 @@ class CudaBooster:
             "tree_sizes": cp.empty(n_trees, np.int32),
         }
         buffers["node_of"].fill(n_nodes - 1)
-        buffers["routes"].fill(0)
         return buffers
 
     def _constraints(self, n_nodes: int) -> dict[str, Any]:

@@ -13,6 +13,11 @@ struct Bins {
     u8 *by_row;         // (stride, n_panels, PANEL)
 };
 
+// Of row `first + k`. With a constant `k`, the address takes one instruction.
+DEVICE int bin_of(const Bins &bins, u32 feature, i64 first, int k) {
+    return (bins.by_column + first + u64(feature) * u32(bins.stride))[k];
+}
+
 // Subtracting 1 wraps the missing bin round to 255, beyond every threshold.
 DEVICE bool goes_right(int bin, int threshold, int missing_right) {
     return ((bin - missing_right) & 255) > threshold - missing_right;

@@ -42,6 +42,15 @@ template <class T> struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) Four {
 };
 template <class T> DEVICE Four<T> &four(T *values, i64 first) { return *(Four<T> *)(values + first); }
 
+// Reads a small struct in one instruction, where the compiler would take one for every few fields.
+template <class T> DEVICE T load_whole(const T *source) {
+    static_assert(sizeof(T) == 16 && alignof(T) == 16);
+    Four<int> bits = *(const Four<int> *)source;
+    T whole;
+    memcpy(&whole, &bits, sizeof(T));
+    return whole;
+}
+
 struct Add {
     template <class T> DEVICE T operator()(T a, T b) const { return a + b; }
 };

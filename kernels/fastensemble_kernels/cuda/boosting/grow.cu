@@ -154,7 +154,6 @@ DEVICE void block_expand_batch(const Grower &grower, Progress &progress, const i
     progress.n_builds = tally.total >> 32, progress.n_listed = int(tally.total);
     if (!is_busy) return;
     int next_build = tally.before >> 32, start = int(tally.before);
-    short build[2] = {NONE, NONE};
     UNROLLED(side, 2) {
         int slot = 2 * (progress.step % 2 * grower.rules.width + threadIdx.x) + side,
             count = sides[side].count;
@@ -162,15 +161,16 @@ DEVICE void block_expand_batch(const Grower &grower, Progress &progress, const i
         double step = grower.rules.smoothing ? child_step(grower, progress.scales, node, sides[side]) : 0;
         grower.nodes[left + side] = {sides[side], {},   mix(node.key, side), step, node.depth + 1, number, 0,
                                      NONE,        slot, parent_slot};
-        grower.routes[left + side] = {};
-        if (is_build[side])
-            build[side] = next_build, grower.builds[next_build++] = {start, count, 0, slot}, start += count;
+        grower.routes[left + side] = staying_in(left + side);
+        grower.cursors[2 * threadIdx.x + side] = start;
+        if (is_build[side]) grower.builds[next_build++] = {start, count, slot}, start += count;
     }
     bound_children(grower, progress.scales, number, node.split.feature, sides, left);
     grower.nodes[number].left = left;
     const Split &split = node.split;
-    grower.routes[number] = {split.feature, left,    u16(split.threshold), u16(split.missing_right),
-                             build[0],      build[1]};
+    auto list = [&](int side) { return short(is_build[side] ? 2 * int(threadIdx.x) + side : NONE); };
+    grower.routes[number] = {u32(split.feature), u16(split.missing_right),
+                             u16(split.threshold - split.missing_right), u32(left), list(0), list(1)};
 }
 
 template <bool IS_ROOT> DEVICE void plan_step(const Grower &grower) {

@@ -7,14 +7,14 @@ DEVICE int n_places(const Grower &grower) { return 2 * grower.progress->n_ordere
 // Walks four rows from where growth left them to their leaves. Parked rows start at the root.
 DEVICE void find_leaves(const Grower &grower, i64 row, Four<NodeId> node, int (&place)[4], Fork (&fork)[4]) {
     UNROLLED(k, 4) place[k] = grower.place_of[node[k]];
-    UNROLLED(k, 4) fork[k] = grower.forks[place[k]];
+    UNROLLED(k, 4) fork[k] = load_whole(grower.forks + place[k]);
     while (fork[0].left | fork[1].left | fork[2].left | fork[3].left) {
         int bin[4];
-        UNROLLED(k, 4) bin[k] = grower.bins.by_column[fork[k].feature * grower.bins.stride + row + k];
+        UNROLLED(k, 4) bin[k] = bin_of(grower.bins, fork[k].feature, row, k);
         UNROLLED(k, 4)
             if (fork[k].left)
                 place[k] = fork[k].left + goes_right(bin[k], fork[k].threshold, fork[k].missing_right);
-        UNROLLED(k, 4) fork[k] = grower.forks[place[k]];
+        UNROLLED(k, 4) fork[k] = load_whole(grower.forks + place[k]);
     }
 }
 

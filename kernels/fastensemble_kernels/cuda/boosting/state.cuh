@@ -65,14 +65,14 @@ struct Entry {
 
 // What a step does with the rows of a node.
 struct alignas(16) Route {
-    int feature;
-    int left;  // 0 if they stay
-    u16 threshold, missing_right;
-    short left_build, right_build;  // or NONE
+    u32 feature;
+    u16 missing_right, limit;     // they go right if their bin less the first, unsigned, exceeds the second
+    u32 left;                     // the child, or the node itself if they stay
+    short left_list, right_list;  // the child's index among the step's new nodes if it is a build, or NONE
 };
 
 struct Build {
-    int start, count, filled, slot;
+    int start, count, slot;
 };
 
 struct alignas(8) Listed {
@@ -172,6 +172,7 @@ struct Grower {
     Route *routes;
     Entry *order;
     Build *builds;
+    int *cursors;  // by new node that is a build: where its next row is listed
     i64 *pool;
     u64 *found_merit;  // (new nodes, groups): see split.cu
     Split *found;
@@ -203,6 +204,8 @@ DEVICE void clear_histogram(const Grower &grower, int slot, i64 thread, i64 n_th
     Four<int> *cells = (Four<int> *)histogram_of(grower, slot, 0);
     for (i64 at = thread; at < grower.bins.n_panels * PANEL_CELLS / 2; at += n_threads) cells[at] = {};
 }
+
+DEVICE Route staying_in(int node) { return {0, 0, MAX_BINS, u32(node), NONE, NONE}; }
 
 DEVICE bool can_split(const Rules &rules, int depth, i64 count) {
     return depth < rules.max_depth && count >= rules.min_split_rows;

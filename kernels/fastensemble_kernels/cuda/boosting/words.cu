@@ -36,8 +36,8 @@ DEVICE void start_tree(const Grower &grower, i64 key, const Scales &scales) {
     Node root = {};
     root.key = key, root.parent = root.position = root.parent_slot = NONE;
     grower.nodes[0] = root;
-    grower.routes[0] = {};
-    grower.builds[0] = {0, int(grower.bins.n_rows), 0, 0};
+    grower.routes[0] = staying_in(0), grower.routes[grower.parked] = staying_in(grower.parked);
+    grower.builds[0] = {0, int(grower.bins.n_rows), 0};
     Progress &progress = *grower.progress;
     progress.step = progress.first_new = progress.n_ordered = progress.n_settled = 0;
     progress.n_nodes = progress.n_builds = 1, progress.n_listed = grower.bins.n_rows;
