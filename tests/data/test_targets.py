@@ -169,3 +169,15 @@ def test_long_numeric_labels_are_read_in_pieces_like_short_ones(monkeypatch, lab
     classes, codes = read_labels(y, len(y), n_threads=2)
     np.testing.assert_array_equal(classes, np.array(labels), strict=True)
     np.testing.assert_array_equal(classes[codes], y)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32])
+@pytest.mark.parametrize(("n_classes", "step"), [(2, 1), (3, 60), (128, 1), (129, 1), (128, 2), (256, 1)])
+def test_narrow_positions_are_the_wide_ones_and_leave_y_alone(dtype, n_classes, step):
+    positions = np.random.default_rng(0).permutation(np.arange(1000) % n_classes)
+    y = (positions * step).astype(dtype)
+    y.flags.writeable = False
+    classes, codes = read_labels(y, len(y), may_be_narrow=True)
+    np.testing.assert_array_equal(codes, positions)
+    np.testing.assert_array_equal(classes[codes], y, strict=True)
+    assert codes.itemsize <= 2
