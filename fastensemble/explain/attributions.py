@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.explain.additive import additive_form
-from fastensemble.explain.columns import decoded, in_words, numbers_of
+from fastensemble.explain.columns import decoded, in_words
 from fastensemble.tree.outline import column_names
 from fastensemble_kernels.cpu.links import EXP, IDENTITY, TWO_COLUMN_LINKS
 
@@ -36,7 +36,7 @@ class Attributions:
         values = form.shapley_values(table, offset)
         if form.link in TWO_COLUMN_LINKS:
             values = np.concatenate([-values, values], axis=1)  # one score favours the second class
-        numbers = np.column_stack([numbers_of(table, position) for position in range(schema.n_columns)])
+        numbers = np.column_stack([table.numbers(position) for position in range(schema.n_columns)])
         cells = [decoded(schema.encoding(at), column.copy()) for at, column in enumerate(numbers.T)]
         numbers[:, list(schema.level_counts)] = np.nan
         unit = "log of the " * (form.link == EXP) + form.axis.in_words(output, is_score=form.link != IDENTITY)

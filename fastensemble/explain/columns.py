@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from fastensemble.data.column import DATETIMES, TIME_KINDS, ZONED_DATETIMES
 from fastensemble.data.encoding import Encoding
 from fastensemble.data.schema import Schema
-from fastensemble.data.table import Table
 from fastensemble.parameters import is_integer
 from fastensemble.tree.outline import plain
 
@@ -21,13 +20,6 @@ def position_of(schema: Schema, column: Any) -> int:
         return int(column)
     names = f"one of {schema.labels!r:.300}, or " if schema.labels else ""
     raise ValueError(f"The model has no column {column!r}. Give {names}a position below {schema.n_columns}.")
-
-
-def numbers_of(table: Table, position: int) -> NDArray[np.float64]:
-    """A column's numbers or codes, whether the table is sparse or not."""
-    if table.is_sparse and position not in table.columns:
-        return table.sparse_columns(np.array([position])).toarray().ravel().astype(np.float64)
-    return table.column(position).astype(np.float64)
 
 
 def decoded(encoding: Encoding, values: NDArray[Any]) -> NDArray[Any]:

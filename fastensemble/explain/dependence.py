@@ -13,7 +13,7 @@ from fastensemble.data.frame_columns import read_series
 from fastensemble.data.numpy_columns import read_list
 from fastensemble.data.targets import read_weights
 from fastensemble.explain.additive import additive_form
-from fastensemble.explain.columns import decoded, numbers_of, position_of
+from fastensemble.explain.columns import decoded, position_of
 from fastensemble.explain.outputs import OutputAxis
 from fastensemble.parameters import BOOLEAN, check_argument, integer
 from fastensemble.tree.outline import column_names
@@ -83,7 +83,7 @@ def partial_dependence(
             points.append(_encoded_grid(encoding, given[position], f"The grid of {names[position]!r}"))
             shown.append(np.asarray(given[position]))
         else:
-            values = numbers_of(table, position)
+            values = table.numbers(position)
             points.append(_grid_for(encoding, values if weights is None else values[weights > 0], n_points))
             shown.append(decoded(encoding, points[-1]))
 

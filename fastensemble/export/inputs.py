@@ -13,7 +13,6 @@ from fastensemble.data.schema import Schema
 from fastensemble.data.sources import open_table
 from fastensemble.data.table import Table
 from fastensemble.explain.additive import Additive, additive_form
-from fastensemble.explain.columns import numbers_of
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.tree.outline import column_names
 
@@ -103,7 +102,7 @@ def onnx_inputs(estimator: Any, X: Any, *, offset: Any = None) -> dict[str, NDAr
 def _column_arrays(form: Additive, X: Any, table: Table) -> dict[str, NDArray[Any]]:
     schema = form.model.schema
     if takes_matrix(schema):
-        return {MATRIX_INPUT: np.column_stack([numbers_of(table, at) for at in range(schema.n_columns)])}
+        return {MATRIX_INPUT: np.column_stack([table.numbers(at) for at in range(schema.n_columns)])}
     source = schema.aligned(open_table(X), form.name)
     arrays: dict[str, NDArray[Any]] = {}
     for column in column_inputs(form.model):
@@ -111,7 +110,7 @@ def _column_arrays(form: Additive, X: Any, table: Table) -> dict[str, NDArray[An
             subject = f"Column {column.name!r}"
             arrays[column.name] = _nanoseconds(source.read(column.position, subject), subject)
         elif column.levels is None:
-            arrays[column.name] = numbers_of(table, column.position)
+            arrays[column.name] = table.numbers(column.position)
         else:
             missing = column.missing_text if column.kind == TEXT else np.nan
             arrays[column.name] = np.array([missing, *column.levels], column.dtype)[

@@ -23,6 +23,10 @@ from fastensemble_kernels.cpu.links import IDENTITY
 LeftOut = tuple[NDArray[np.intp], NDArray[np.float64]]  # a member's out-of-bag rows, and its outputs for them
 
 
+def left_out_rows(order: TreeOrder, n_rows: int) -> NDArray[np.intp]:
+    return np.flatnonzero(draws_of(order, n_rows) == 0)
+
+
 def in_bag_bits(orders: Sequence[TreeOrder], n_rows: int, n_threads: int) -> NDArray[np.uint8]:
     """(trees, bytes): a bit for each row that a tree drew."""
     return np.stack(

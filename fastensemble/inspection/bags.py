@@ -4,18 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import clone, is_classifier
 
-from fastensemble.backends.draws import draws_of
 from fastensemble.backends.forest_task import TreeOrder
 from fastensemble.data.table import Table
 from fastensemble.data.training import Examples
 from fastensemble.forest.base import Forest
 from fastensemble.forest.grove import Grove
 from fastensemble.forest.members import outputs_by_tree
-from fastensemble.forest.out_of_bag import LeftOut, digest_of
+from fastensemble.forest.out_of_bag import LeftOut, digest_of, left_out_rows
 from fastensemble.meta.bagging import Bagging, left_out_outputs
 from fastensemble.meta.user_data import UserData, in_training_order
 from fastensemble.model.ensemble import TreeEnsemble
@@ -49,10 +46,6 @@ class MemberBags:
 
     def left_out(self) -> Iterator[LeftOut]:
         return left_out_outputs(self.members, self.orders, self.data)
-
-
-def left_out_rows(order: TreeOrder, n_rows: int) -> NDArray[np.intp]:
-    return np.flatnonzero(draws_of(order, n_rows) == 0)
 
 
 def require_bagged(estimator: Any, purpose: str) -> None:

@@ -92,10 +92,10 @@ def error_curve(
 
     Parameters
     ----------
-    cv : None, "oob", int, splitter or list of (train, test) rows, default=None
+    cv : None, "oob", "auto", int, splitter or list of (train, test) rows, default=None
         None scores the fitted estimator on the held-out rows X. With "oob", X holds the training rows of a
         fitted forest or bagging. Otherwise a copy is fitted once for each fold; one that stops early keeps
-        its last error.
+        its last error. "auto" is 5 folds, which are shuffled if the table is sorted.
     metric : str, function or None, default=None
         "error_rate" (the default), "log_loss" or "brier" for classes; "squared_error" (the default) or
         "absolute_error" for numbers; or `metric(y, predicted)`, for which lower is better. The quantile loss
@@ -103,13 +103,13 @@ def error_curve(
     offset : array or None, default=None
         The rows' offset, for boosting.
     """
-    check_argument("cv", cv, SPLITTER | one_of("oob", None))
+    check_argument("cv", cv, SPLITTER | one_of("oob", "auto", None))
     scorer, options = _Scorer.of(estimator, metric), offset_arguments(estimator, offset)
-    if cv is not None and not isinstance(cv, str):
+    if not one_of("oob", None).test(cv):
         data, classes = read_examples(estimator, X, y, sample_weight)
         curves = [
             _fold_errors(estimator, scorer, data, classes, groups, options, *split)
-            for split in splits_of(cv, data, groups, 0)
+            for split in splits_of(None if isinstance(cv, str) else cv, data, groups, 0)
         ]
         longest = max(map(len, curves))
         padded = [np.pad(curve, (0, longest - len(curve)), "edge") for curve in curves]
@@ -131,7 +131,7 @@ def error_curve(
     return ErrorCurve(np.array([errors]), scorer.name, "held-out")
 
 
-def best_n_estimators(estimator: Any, X: Any, y: Any, *, cv: Any = 5, **options: Any) -> int:
+def best_n_estimators(estimator: Any, X: Any, y: Any, *, cv: Any = "auto", **options: Any) -> int:
     """The number of rounds or members, up to the estimator's own, at which `error_curve` is lowest."""
     return error_curve(estimator, X, y, cv=cv, **options).best_n_estimators
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from fastensemble.data.sources import as_array
-from fastensemble.forest.out_of_bag import in_bag_bits
-from fastensemble.inspection.bags import MemberBags, TreeBags, left_out_rows
+from fastensemble.forest.out_of_bag import in_bag_bits, left_out_rows
+from fastensemble.inspection.bags import MemberBags, TreeBags
 from fastensemble.meta.learners import outputs_of
 from fastensemble.meta.user_data import part_of
 from fastensemble.randomness import key_for

@@ -22,13 +22,14 @@ from fastensemble.forest.members import for_columns, one_tree, running_means
 from fastensemble.forest.out_of_bag import (
     LeftOut,
     digest_of,
+    left_out_rows,
     out_of_bag_attributes,
     out_of_bag_means,
     score_trees_out_of_bag,
 )
 from fastensemble.meta.copies import COPIES_PARAMETERS, Copier, Copies, grove_for, is_our_tree
 from fastensemble.meta.jobs import run_jobs
-from fastensemble.meta.learners import outputs_of
+from fastensemble.meta.learners import nested_parameters, outputs_of
 from fastensemble.meta.user_data import UserData, part_of
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.parameters import (
@@ -50,6 +51,8 @@ from fastensemble_kernels.cpu.hashing import deal_rows
 from fastensemble_kernels.cpu.links import IDENTITY
 
 BAGS_TO_A_DECK = 10
+COLUMN_PARAMETERS = ("categorical_features", "monotonic_cst", "interaction_cst")
+COLUMN_PARAMETERS += ("monotone_constraints", "interaction_constraints")  # LightGBM's and XGBoost's
 
 _PARAMETERS = f"""Parameters
     ----------
@@ -92,9 +95,8 @@ class Bagging(Copies):
         if is_our_tree(learner):
             self._fit_trees(learner, X, y, sample_weight)
         else:
-            self._fit_others(
-                Copier(learner, seed, UserData.read(X, y, sample_weight, is_classifier(self)), routed)
-            )
+            data = UserData.read(X, y, sample_weight, is_classifier(self))
+            self._fit_others(Copier(learner, seed, data, routed))
         return self
 
     @property
@@ -125,26 +127,18 @@ class Bagging(Copies):
     def _fit_others(self, copier: Copier) -> None:
         data = copier.data
         fitted = self._draw_bags(copier.learner, copier.seed, data.schema, data.given)
-        orders, weights = _orders(fitted), data.given.present().weights
-        if weights is not None:
-            weights = (
-                None if np.ptp(weights) == 0 else weights / weights.max() / np.mean(weights / weights.max())
-            )
-        jobs = (
+        orders, weights = _orders(fitted), _with_mean_one(data.given.present().weights)
+        jobs = [
             copier.drawn(index, draws_of(order, len(data.present)), weights, order.columns)
             for index, order in enumerate(orders)
-        )
-        members = fitted["_members"] = run_jobs(list(jobs), data, self.n_jobs, self._progress)
+        ]
+        members = fitted["_members"] = run_jobs(jobs, data, self.n_jobs, self._progress)
         if self.oob_score:
-
-            def predict_rows(rows: NDArray[np.intp]) -> NDArray[np.float64]:
-                bagged = zip(members, orders, strict=True)
-                return np.mean(
-                    [bagged_outputs(member, order, data, rows) for member, order in bagged], axis=0
-                )
-
             stages = out_of_bag_means(left_out_outputs(members, orders, data), len(data.present))
-            predictions = deque(stages, maxlen=1).pop()
+            predictions, predict_rows = (
+                deque(stages, maxlen=1).pop(),
+                partial(_mean_outputs, members, orders, data),
+            )
             fitted |= out_of_bag_attributes(
                 predictions, data.given, data.classes, predict_rows, self.oob_score
             )
@@ -155,9 +149,12 @@ class Bagging(Copies):
         n_draws = _count("max_samples", self.max_samples or 1.0, len(examples), "rows")
         if n_draws == len(examples) and not self.bootstrap:
             refuse_unused(self, "oob_score", "bootstrap=False and max_samples give each member every row")
+        columns = self._draw_columns(seed, schema)
+        if schema is not None and min(map(len, columns)) < schema.n_columns and not is_our_tree(learner):
+            _refuse_chosen_columns(learner)
         return {
             "estimator_": learner,
-            "estimators_features_": self._draw_columns(seed, schema),
+            "estimators_features_": columns,
             "_sampling": (n_draws, self.bootstrap, schema and schema.n_columns),
             "_seed": seed,
             "_n_rows": len(given),
@@ -171,11 +168,10 @@ class Bagging(Copies):
                 refuse_unused(self, name, "X is not a table of rows and columns")
             return [None] * self.n_estimators
         count = _count("max_features", resolved(self, "max_features"), schema.n_columns, "columns")
-        generators = (
-            np.random.default_rng(key_for(seed, "columns", index)) for index in range(self.n_estimators)
-        )
+        keys = [key_for(seed, "columns", index) for index in range(self.n_estimators)]
         drawn = (
-            generator.choice(schema.n_columns, count, self.bootstrap_features) for generator in generators
+            np.random.default_rng(key).choice(schema.n_columns, count, self.bootstrap_features)
+            for key in keys
         )
         return [np.unique(columns).astype(np.int32) for columns in drawn]
 
@@ -250,7 +246,7 @@ class BaggingRegressor(RegressorMixin, Bagging):
         return DecisionTreeRegressor()
 
 
-def bagged_outputs(
+def _bagged_outputs(
     member: Any, order: TreeOrder, data: UserData, rows: NDArray[np.intp]
 ) -> NDArray[np.float64]:
     if len(rows) == 0:
@@ -258,14 +254,39 @@ def bagged_outputs(
     return outputs_of(member, part_of(data.X, rows, order.columns), "predict_proba", data.classes)
 
 
+def _mean_outputs(
+    members: list[Any], orders: list[TreeOrder], data: UserData, rows: NDArray[np.intp]
+) -> NDArray[np.float64]:
+    return np.mean([_bagged_outputs(*pair, data, rows) for pair in zip(members, orders, strict=True)], axis=0)
+
+
 def left_out_outputs(members: list[Any], orders: list[TreeOrder], data: UserData) -> Iterator[LeftOut]:
     present = data.present
     for member, order in zip(members, orders, strict=True):
-        rows = np.flatnonzero(draws_of(order, len(present)) == 0)
-        yield rows, bagged_outputs(member, order, data, present[rows])
+        rows = left_out_rows(order, len(present))
+        yield rows, _bagged_outputs(member, order, data, present[rows])
+
+
+def _with_mean_one(weights: NDArray[np.float64] | None) -> NDArray[np.float64] | None:
+    if weights is None or np.ptp(weights) == 0:
+        return None
+    weights = weights / weights.max()  # so that their sum cannot overflow
+    return weights / weights.mean()
+
+
+def _refuse_chosen_columns(learner: Any) -> None:
+    """Among a member's own columns, a position would silently mean another one."""
+    for name in COLUMN_PARAMETERS:
+        for path, value in nested_parameters(learner, name).items():
+            if not isinstance(value, str | None):
+                raise ValueError(
+                    f"The estimator's {path} refers to the columns of X, but max_features or "
+                    "bootstrap_features gives each member only some. Leave those two at their defaults."
+                )
 
 
 def _orders(fitted: Fitted) -> list[TreeOrder]:
+    """Each member's bag is drawn again from the fitted attributes, which hold no rows."""
     seed, (n_draws, bootstrap, n_columns) = fitted["_seed"], fitted["_sampling"]
     return [
         tree_order(

@@ -11,7 +11,8 @@ from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
 from fastensemble.meta.base import META_PARAMETERS, MetaEstimator
-from fastensemble.meta.folds import CV, HeldOut, gathered, splits_of
+from fastensemble.meta.folds import CV, splits_of
+from fastensemble.meta.held_out import HeldOut, out_of_bag_outputs, out_of_fold_outputs
 from fastensemble.meta.jobs import Job, run_jobs
 from fastensemble.meta.learners import LEARNER, outputs_of, required_weight_keyword, routes_metadata, seeded
 from fastensemble.meta.user_data import UserData, part_of, rows_of_parameters
@@ -23,10 +24,11 @@ MEMBERS_PARAMETER = """\
         The members, from any library. "drop" in place of an estimator leaves it out."""
 COMMITTEE_PARAMETERS = f"""\
     cv : int, float, splitter, list of (train, test) rows, "prefit" or None, default=None
-        Where predictions for unseen rows come from: that many folds (None is 5), one hold-out of that share
-        of the rows, or any splitter. With "prefit" the members are fitted already, and must not have seen X.
+        Where predictions for unseen rows come from: that many folds, one hold-out of that share of the rows,
+        or any splitter. None is 5 folds, which are shuffled if the table is sorted. With "prefit" the members
+        are fitted already, and must not have seen X.
     random_state : int, NumPy generator or None, default=None
-        Seeds the hold-out, and the members that have no seed of their own.
+        Seeds the hold-out or shuffled folds, and the members that have no seed of their own.
 {META_PARAMETERS}
 
     Attributes
@@ -168,6 +170,14 @@ class Committee(TransformerMixin, MetaEstimator):
                     arguments[name]["groups"] = np.asarray(groups)
         return arguments
 
+    def _seed(self) -> int:
+        """With no random_state, only a hold-out is drawn anew in each fit."""
+        return (
+            0
+            if self.random_state is None and not isinstance(self.cv, float)
+            else seed_from(self.random_state)
+        )
+
     def _seeded(self, learner: Any, seed: int, index: int) -> Any:
         return clone(learner) if self.random_state is None else seeded(learner, seed, index, keeps_own=True)
 
@@ -176,57 +186,48 @@ class Committee(TransformerMixin, MetaEstimator):
         data: UserData,
         groups: Any,
         arguments: dict[str, dict[str, Any]],
-        methods: list[str] | None,
-        out_of_bag: frozenset[str] = frozenset(),
+        methods: dict[str, str],
+        bagged: frozenset[str] = frozenset(),
     ) -> tuple[list[Any], HeldOut | None]:
-        """The members and, if their `methods` are given, their outputs for rows that they had not seen."""
-        learners, present, n_rows = self._active(), data.present, len(data.given)
-        if self._is_prefit():
-            members, X = list(learners.values()), part_of(data.X, present)
-            outputs = [
-                outputs_of(*pair, data.classes)
-                for pair in zip(members, [X] * len(members), methods or (), strict=False)
-            ]
-            return members, HeldOut(present, outputs, ["prefit"] * len(members)) if methods else None
+        """The members, and the outputs of their `methods`, if any, for rows that they had not seen.
 
-        seed = (
-            seed_from(self.random_state) if self.random_state is not None or isinstance(self.cv, float) else 0
-        )
-        learners = {
-            name: self._seeded(each, seed, index) for index, (name, each) in enumerate(learners.items())
-        }
-        for name in out_of_bag:
-            learners[name].set_params(oob_score=learners[name].oob_score or True)
-        refitted = {
-            name: method
-            for name, method in zip(learners, methods or (), strict=False)
-            if name not in out_of_bag
-        }
+        Those of the `bagged` members are out-of-bag, so that these need no fit for each fold.
+        """
+        if self._is_prefit():
+            return self._prefit_members(data, methods)
+        seed, learners, n_rows = self._seed(), self._active(), len(data.given)
+        for index, name in enumerate(learners):
+            learners[name] = self._seeded(learners[name], seed, index)
+            if name in bagged:
+                learners[name].set_params(oob_score=learners[name].oob_score or True)
+        refitted = [name for name in methods if name not in bagged]
         splits = splits_of(self.cv, data, groups, seed) if refitted else []
 
         def job(name: str, rows: NDArray[np.intp], **test: Any) -> Job:
             parameters = rows_of_parameters(arguments[name], rows, n_rows)
             return Job(f"the member {name!r}", learners[name], rows, parameters, **test)
 
-        jobs = [job(name, present) for name in learners]
-        jobs += [
-            job(name, train, test_rows=test, method=method)
-            for name, method in refitted.items()
-            for train, test in splits
-        ]
+        jobs = [job(name, data.present) for name in learners]
+        for name in refitted:
+            jobs += [job(name, train, test_rows=test, method=methods[name]) for train, test in splits]
         results = iter(run_jobs(jobs, data, self.n_jobs, self._progress))
         members = [next(results) for _ in learners]
-        if methods is None:
+        if not methods:
             return members, None
         outputs = [
-            _out_of_bag_outputs(member, data)
-            if name in out_of_bag
-            else gathered([(test, next(results)) for _, test in splits], n_rows)
+            out_of_bag_outputs(member, data)
+            if name in bagged
+            else out_of_fold_outputs([(test, next(results)) for _, test in splits], n_rows)
             for name, member in zip(learners, members, strict=True)
         ]
-        rows = np.flatnonzero(~np.isnan(np.hstack(outputs)).any(axis=1))
-        sources = ["out-of-bag" if name in out_of_bag else "out-of-fold" for name in learners]
-        return members, HeldOut(rows, [each[rows] for each in outputs], sources)
+        sources = ["out-of-bag" if name in bagged else "out-of-fold" for name in learners]
+        return members, HeldOut.of(outputs, sources)
+
+    def _prefit_members(self, data: UserData, methods: dict[str, str]) -> tuple[list[Any], HeldOut | None]:
+        members, X = self._active(), part_of(data.X, data.present)
+        outputs = [outputs_of(members[name], X, method, data.classes) for name, method in methods.items()]
+        held_out = HeldOut(data.present, outputs, ["prefit"] * len(outputs)) if methods else None
+        return list(members.values()), held_out
 
     def _outputs(self, X: Any, methods: list[str]) -> list[NDArray[np.float64]]:
         """For a table whose columns are aligned already."""
@@ -243,14 +244,3 @@ class Committee(TransformerMixin, MetaEstimator):
         if count and len(input_features) != count:
             raise ValueError(f"input_features should have length equal to the {count} columns of fit.")
         return list(input_features)
-
-
-def _out_of_bag_outputs(member: Any, data: UserData) -> NDArray[np.float64]:
-    present = data.present
-    out = np.full((len(data.given), 1 if data.classes is None else len(data.classes)), np.nan)
-    if data.classes is None:
-        out[present, 0] = member.oob_prediction_
-    else:
-        out[present] = 0
-        out[np.ix_(present, np.unique(data.given.target[present]))] = member.oob_decision_function_
-    return out

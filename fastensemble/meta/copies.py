@@ -95,10 +95,9 @@ class Copies(Explainable, MetaEstimator):
         own_seed = getattr(learner, "random_state", None)
         seed = seed_from(own_seed if self.random_state is None else self.random_state)
         if not is_our_tree(learner):
+            reason = f"the estimator is a {type(learner).__name__}, not fastensemble's tree"
             for name in _TREE_SETTINGS:
-                refuse_unused(
-                    self, name, f"the estimator is a {type(learner).__name__}, not fastensemble's tree"
-                )
+                refuse_unused(self, name, reason)
             return learner, seed, dict(routed)
         for name in (*_TREE_SETTINGS, "n_jobs"):
             if is_set(self, name):

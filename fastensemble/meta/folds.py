@@ -1,17 +1,18 @@
-"""Predictions for rows that a member has not been fitted on, and what they say about it."""
+"""Splitting the rows, so that members can be tried on rows that they have not been fitted on."""
 
 from collections.abc import Iterable, Sized
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
+import scipy
 import sklearn
 from numpy.typing import NDArray
 
+from fastensemble.data.schema import read_training_table
 from fastensemble.meta.user_data import UserData, part_of
 from fastensemble.parameters import NONE, Accepted, count_of_rows, integer, is_integer, number, one_of
-from fastensemble.randomness import key_for, uniforms
+from fastensemble.randomness import key_for, sample_rows, uniforms
 
 Rows = NDArray[np.intp]
 Split = tuple[Rows, Rows]
@@ -25,13 +26,17 @@ SPLITTER = integer(2) | Accepted(
 )
 CV = SPLITTER | number(0, 1, "()") | one_of("prefit") | NONE
 DEFAULT_FOLDS = 5
+COMPARED_ROWS, COMPARED_COLUMNS = 4000, 200
+FALSE_ALARMS = 0.001  # the share of tables in random order whose folds seem to differ
 
 
 def splits_of(cv: Any, data: UserData, groups: Any, seed: int) -> list[Split]:
-    """(train, test) rows, without those of weight zero."""
+    """(train, test) rows, without those of weight zero. None stands for the default folds."""
     if groups is not None and len(groups := np.asarray(groups)) != len(data.given):
         raise ValueError(f"groups has {len(groups)} values, but X has {len(data.given)} rows.")
     present = data.present
+    if isinstance(cv, sklearn.model_selection.PredefinedSplit):
+        cv = cv.split()  # it counts all the rows, as a list does
     if isinstance(cv, Iterable) and not hasattr(cv, "split"):
         splits = [_listed_split(train, test, data, groups) for train, test in cv]
     else:
@@ -51,19 +56,52 @@ def _listed_split(train: Any, test: Any, data: UserData, groups: Any) -> Split:
     return train, test
 
 
-def _drawn_splits(cv: Any, data: UserData, groups: Any, seed: int) -> Iterable[tuple[Any, Any]]:
+def _drawn_splits(cv: Any, data: UserData, groups: Any, seed: int) -> Iterable[Split]:
     """Among the rows of positive weight."""
-    examples, classifies = data.given.present(), data.classes is not None
+    splitters, classifies = sklearn.model_selection, data.classes is not None
     if isinstance(cv, Real) and not is_integer(cv):
         if groups is None:
-            return [_hold_out(float(cv), examples.target * classifies, seed)]
-        cv = sklearn.model_selection.GroupShuffleSplit(1, test_size=cv, random_state=seed)
+            return [_hold_out(float(cv), data.given.present().target * classifies, seed)]
+        cv = splitters.GroupShuffleSplit(1, test_size=cv, random_state=seed)
     elif groups is not None and (cv is None or is_integer(cv)):
-        cv = (
-            sklearn.model_selection.StratifiedGroupKFold if classifies else sklearn.model_selection.GroupKFold
-        )(cv or DEFAULT_FOLDS)
-    splitter = sklearn.model_selection.check_cv(cv, examples.target, classifier=classifies)
+        cv = (splitters.StratifiedGroupKFold if classifies else splitters.GroupKFold)(cv or DEFAULT_FOLDS)
+    elif cv is None:
+        return _default_folds(data, seed)
+    splitter = splitters.check_cv(cv, data.given.present().target, classifier=classifies)
     return splitter.split(part_of(data.X, data.present), data.y[data.present], groups)
+
+
+def _default_folds(data: UserData, seed: int) -> list[Split]:
+    """scikit-learn's folds of consecutive rows. If those differ, as in a sorted table, shuffled ones."""
+    splitters, y = sklearn.model_selection, data.y[data.present]
+    kind = splitters.KFold if data.classes is None else splitters.StratifiedKFold
+    splits, fold = list(kind(DEFAULT_FOLDS).split(y, y)), np.empty(len(y), np.intp)
+    for index, (_, test) in enumerate(splits):
+        fold[test] = index
+    sample = sample_rows(key_for(0, "folds"), len(y), COMPARED_ROWS)
+    if _differ_by_fold(_numbers_of_rows(data, data.present[sample]), fold[sample]):
+        return list(kind(DEFAULT_FOLDS, shuffle=True, random_state=seed).split(y, y))
+    return splits
+
+
+def _numbers_of_rows(data: UserData, rows: Rows) -> NDArray[np.float64]:
+    """The target and the first columns, with codes for categories."""
+    target = data.given.target[rows]
+    try:
+        table = read_training_table(part_of(data.X, rows))[1]
+    except (TypeError, ValueError):  # only the members can read it, as with documents or a column of lists
+        return np.column_stack([target])
+    return np.column_stack([target, *map(table.numbers, range(min(table.n_columns, COMPARED_COLUMNS)))])
+
+
+def _differ_by_fold(columns: NDArray[np.float64], fold: Rows) -> bool:
+    """By Kruskal and Wallis's test, with missing values ranked last."""
+    columns = np.where(np.isnan(columns), np.inf, columns)
+    columns = columns[:, (columns != columns[0]).any(axis=0)]
+    if columns.size == 0:
+        return False
+    p_values = scipy.stats.kruskal(*(columns[fold == index] for index in range(DEFAULT_FOLDS))).pvalue
+    return bool(p_values.min() * len(p_values) < FALSE_ALARMS)
 
 
 def _hold_out(share: float, strata: NDArray[Any], seed: int) -> Split:
@@ -72,41 +110,3 @@ def _hold_out(share: float, strata: NDArray[Any], seed: int) -> Split:
     count = count_of_rows(share, len(order))
     places = ((np.arange(count) + 0.5) * len(order) / count).astype(np.intp)
     return np.sort(np.delete(order, places)), np.sort(order[places])
-
-
-def gathered(parts: Iterable[tuple[Rows, NDArray[np.float64]]], n_rows: int) -> NDArray[np.float64]:
-    """By row: the mean of its outputs, or NaN if no split tests it."""
-    rows, outputs = map(np.concatenate, zip(*parts, strict=True))
-    if not np.isfinite(outputs).all():
-        raise ValueError(
-            "A member predicted NaN or infinity for rows that it was not fitted on. Check it alone."
-        )
-    sums, counts = np.zeros((n_rows, outputs.shape[1])), np.bincount(rows, minlength=n_rows)
-    np.add.at(sums, rows, outputs)
-    return sums / np.where(counts > 0, counts, np.nan)[:, None]
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """By member: its outputs for `rows`, and where they come from."""
-
-    rows: Rows
-    outputs: list[NDArray[np.float64]]
-    sources: list[str]
-
-    def scores(self, names: list[str], data: UserData) -> dict[str, Any]:
-        """A table with a row for each member, as a dict of columns."""
-        examples = data.given.take(self.rows)
-        target, weights = examples.target, examples.weights
-        table: dict[str, Any] = {"member": names, "source": self.sources}
-        if data.classes is not None:
-            hits = [np.average(each.argmax(axis=1) == target, weights=weights) for each in self.outputs]
-            return table | {"accuracy": np.array(hits)}
-        for name, metric in (
-            ("r2", sklearn.metrics.r2_score),
-            ("rmse", sklearn.metrics.root_mean_squared_error),
-        ):
-            table[name] = np.array(
-                [metric(target, each[:, 0], sample_weight=weights) for each in self.outputs]
-            )
-        return table

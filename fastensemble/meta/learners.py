@@ -69,21 +69,25 @@ def outputs_of(member: Any, X: Any, method: str, classes: NDArray[Any] | None) -
     A class that `predict` names gets a 1.
     """
     if classes is None:
-        return np.asarray(member.predict(X), np.float64).reshape(-1, 1)
+        predicted = np.asarray(member.predict(X), np.float64)
+        if predicted.size > len(predicted):
+            raise ValueError(
+                f"The member {type(member).__name__} predicts {predicted.size // len(predicted)} numbers for "
+                "each row, but the ensemble takes one. For quantiles, fit an ensemble for each level."
+            )
+        return predicted.reshape(-1, 1)
     if method == "predict" or not hasattr(member, method):
         labels = np.asarray(member.predict(X)).ravel()
         return np.eye(len(classes))[_places(labels, classes, member)]
-    scores, places = (
-        np.asarray(getattr(member, method)(X), np.float64),
-        _places(member.classes_, classes, member),
-    )
+    scores = np.asarray(getattr(member, method)(X), np.float64)
+    places = _places(member.classes_, classes, member)
     if scores.ndim == 1:
         scores = np.column_stack([-scores, scores])
     if np.array_equal(places, np.arange(len(classes))):
         return scores
     out = np.zeros((len(scores), len(classes)))
     if method == "decision_function":
-        out += scores.min(axis=1, keepdims=True) - 1
+        out += scores.min(axis=1, keepdims=True) - 1  # an unseen class scores lowest
     out[:, places] = scores
     return out
 

@@ -14,13 +14,11 @@ from sklearn.utils.metaestimators import available_if
 
 from fastensemble.base import Fitted
 from fastensemble.meta.committee import COMMITTEE_PARAMETERS, MEMBERS_PARAMETER, Committee
-from fastensemble.meta.folds import HeldOut
+from fastensemble.meta.held_out import HeldOut
 from fastensemble.meta.jobs import Job, run_job
 from fastensemble.meta.learners import LEARNER, nested_parameters, outputs_of, routes_metadata
-from fastensemble.meta.passthrough import distinct_names, in_front_of
-from fastensemble.meta.user_data import UserData, part_of, rows_of_parameters
+from fastensemble.meta.user_data import UserData, distinct_names, in_front_of, part_of, rows_of_parameters
 from fastensemble.parameters import BOOLEAN, NONE, one_of, parameter
-from fastensemble.randomness import seed_from
 from fastensemble.threads import thread_count
 
 Floats = NDArray[np.float64]
@@ -107,16 +105,20 @@ class Stacking(Committee):
         """What to adopt for all the members, then for all but the last, and so on. They are fitted once."""
         self._check_members()
         self._check_kind(self._final_learner(), "The final_estimator")
-        names, methods = list(self._active()), [self._method_for(*pair) for pair in self._active().items()]
+        methods = {name: self._method_for(name, learner) for name, learner in self._active().items()}
         data = UserData.read(X, y, sample_weight, is_classifier(self))
         if self.passthrough and self.final_estimator is None:
             _require_plain_numbers(data.X)
         arguments, bagged = self._fit_arguments(data, groups, fit_params), self._bagged_names(methods, groups)
         members, held_out = self._fit_members(data, groups, arguments, methods, bagged)
         assert held_out is not None
-        for count in range(len(names), 0, -1):
+        for count in range(len(methods), 0, -1):
             first = HeldOut(held_out.rows, held_out.outputs[:count], held_out.sources[:count])
-            fitted = {"_members": members[:count], "_names": names[:count], "stack_method_": methods[:count]}
+            fitted = {
+                "_members": members[:count],
+                "_names": list(methods)[:count],
+                "stack_method_": list(methods.values())[:count],
+            }
             yield data.schema, data.classes, fitted | self._fit_final(data, first, fitted, arguments[FINAL])
 
     def _fit_final(
@@ -131,16 +133,11 @@ class Stacking(Committee):
         table = np.hstack(blocks)
         if self.passthrough:
             table = in_front_of(part_of(data.X, rows), table, names)
-        seed = 0 if self.random_state is None else seed_from(self.random_state)
-        learner = self._seeded(self._final_learner(), seed, len(self.estimators))
+        learner = self._seeded(self._final_learner(), self._seed(), len(self.estimators))
         if self.final_estimator is None:
             arguments = _without_units(learner, arguments, data)
-        job = Job(
-            "the final_estimator",
-            learner,
-            np.arange(len(rows)),
-            rows_of_parameters(arguments, rows, len(data.given)),
-        )
+        arguments = rows_of_parameters(arguments, rows, len(data.given))
+        job = Job("the final_estimator", learner, np.arange(len(rows)), arguments)
         final = run_job(job, replace(data, X=table, given=data.given.take(rows)), thread_count(self.n_jobs))
         if self.final_estimator is None:
             final = {name: value for name, value in vars(final).items() if name in _LINEAR_STATE}
@@ -151,14 +148,12 @@ class Stacking(Committee):
             "member_scores_": held_out.scores(fitted["_names"], data),
         }
 
-    def _bagged_names(self, methods: list[str], groups: Any) -> frozenset[str]:
+    def _bagged_names(self, methods: dict[str, str], groups: Any) -> frozenset[str]:
+        """The members that give out-of-bag predictions."""
         if not self.out_of_bag:
             return frozenset()
-        if (
-            groups is not None
-            or isinstance(self.cv, sklearn.model_selection.TimeSeriesSplit)
-            or self._is_prefit()
-        ):
+        is_in_time = isinstance(self.cv, sklearn.model_selection.TimeSeriesSplit)
+        if groups is not None or is_in_time or self._is_prefit():
             raise ValueError(
                 "out_of_bag=True cannot be combined with groups, a time order or cv='prefit', because bags "
                 "draw from all the rows. Set out_of_bag=False."
@@ -166,17 +161,24 @@ class Stacking(Committee):
         needed = "predict_proba" if is_classifier(self) else "predict"
         names = frozenset(
             name
-            for (name, learner), method in zip(self._active().items(), methods, strict=True)
-            if method == needed and hasattr(learner, "oob_score") and getattr(learner, "bootstrap", False)
+            for name, learner in self._active().items()
+            if methods[name] == needed
+            and hasattr(learner, "oob_score")
+            and getattr(learner, "bootstrap", False)
         )
         if not names:
             raise ValueError(
                 f"out_of_bag=True has no effect, because no member with bootstrap=True is stacked by "
                 f"{needed}. Set out_of_bag=False."
             )
+        if len(names) == len(methods) and self.cv is not None:
+            raise ValueError(
+                "cv has no effect, because every member gives out-of-bag predictions. Leave it out."
+            )
         return names
 
     def _meta_table(self, X: Any) -> Any:
+        """Unlike `transform`, it does not follow `set_output`."""
         X = self._aligned(X)
         table = np.hstack(_blocks(self._outputs(X, self.stack_method_), self.stack_method_, self._classes()))
         return in_front_of(X, table, self._meta_names) if self._passes_through else table
@@ -234,10 +236,8 @@ class StackingClassifier(ClassifierMixin, Stacking):
         method = next((method for method in wanted if hasattr(learner, method)), None)
         if method is None:
             raise ValueError(f"The member {name!r} has no {wanted[-1]}. Choose another stack_method.")
-        if (
-            method == "decision_function"
-            and "ovo" in nested_parameters(learner, "decision_function_shape").values()
-        ):
+        shapes = nested_parameters(learner, "decision_function_shape").values()
+        if method == "decision_function" and "ovo" in shapes:
             raise ValueError(
                 f"The member {name!r} scores pairs of classes. Set its decision_function_shape='ovr'."
             )
@@ -271,9 +271,8 @@ def _without_units(default_final: Any, arguments: dict[str, Any], data: UserData
     """A fixed penalty would swamp tiny weights or a tiny target, and drown in rounding beside a huge one."""
     examples = data.given.present()
     if data.classes is None and (variance := np.cov(examples.target, aweights=examples.weights, ddof=0)) > 0:
-        default_final.alphas = np.multiply(
-            default_final.alphas, variance / np.clip(variance, 1, WIDEST_RATIO)
-        )
+        scale = variance / np.clip(variance, 1, WIDEST_RATIO)
+        default_final.alphas = np.multiply(default_final.alphas, scale)
     if (weights := arguments.get("sample_weight")) is None:
         return arguments
     lightest = max(weights[data.present].min(), weights.max() / WIDEST_RATIO)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
@@ -41,9 +42,8 @@ class UserData:
     @property
     def present(self) -> NDArray[np.intp]:
         """The rows of positive weight."""
-        return (
-            np.arange(len(self.given)) if self.given.weights is None else np.flatnonzero(self.given.weights)
-        )
+        weights = self.given.weights
+        return np.arange(len(self.given)) if weights is None else np.flatnonzero(weights)
 
 
 def indexable_table(X: Any) -> Any:
@@ -63,6 +63,30 @@ def part_of(X: Any, rows: NDArray[np.intp] | None = None, columns: NDArray[Any] 
     if rows is not None and not np.array_equal(rows, np.arange(row_count(X))):
         X = _safe_indexing(X, rows)
     return X if columns is None else _safe_indexing(X, columns.tolist(), axis=1)
+
+
+def in_front_of(X: Any, features: NDArray[np.float64], names: list[str]) -> Any:
+    """X with more columns before its own, in the same kind of container."""
+    if sparse.issparse(X):
+        return sparse.hstack([type(X)(features), X], format="csr")
+    frame = nw.from_native(X, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        array = as_array(X, "X")
+        return np.hstack([features, array if array.dtype.kind in "biuf" else array.astype(object)])
+    frame = frame.rename({label: str(label) for label in frame.columns})
+    names = distinct_names(names, frame.columns)
+    series = [
+        nw.new_series(name, column, backend=frame.implementation)
+        for name, column in zip(names, features.T, strict=True)
+    ]
+    return frame.with_columns(*series)[:, [*names, *frame.columns]].to_native()
+
+
+def distinct_names(names: list[str], taken: list[str]) -> list[str]:
+    """A lower layer may have passed the same names through."""
+    while not set(taken).isdisjoint(names):
+        names = [f"{name}_" for name in names]
+    return names
 
 
 def rows_of_parameters(parameters: dict[str, Any], rows: NDArray[np.intp], n_rows: int) -> dict[str, Any]:

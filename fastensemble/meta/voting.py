@@ -12,7 +12,7 @@ from sklearn.utils.metaestimators import available_if
 
 from fastensemble.base import Fitted
 from fastensemble.meta.committee import COMMITTEE_PARAMETERS, MEMBERS_PARAMETER, Committee
-from fastensemble.meta.folds import HeldOut
+from fastensemble.meta.held_out import HeldOut
 from fastensemble.meta.user_data import UserData
 from fastensemble.parameters import AUTO, BOOLEAN, NONE, Accepted, number, one_of, parameter, refuse_unused
 
@@ -41,10 +41,9 @@ class Voting(Committee):
         self._check_members()
         weights, names, method = self._given_weights(), list(self._active()), self._method()
         data = UserData.read(X, y, sample_weight, is_classifier(self))
-        methods = [method] * len(names) if weights is None or self._splits_rows() else None
-        members, held_out = self._fit_members(
-            data, groups, self._fit_arguments(data, groups, fit_params), methods
-        )
+        arguments = self._fit_arguments(data, groups, fit_params)
+        methods = dict.fromkeys(names, method) if weights is None or self._splits_rows() else {}
+        members, held_out = self._fit_members(data, groups, arguments, methods)
         fitted: Fitted = {"_members": members, "_names": names, "weights_": weights}
         if held_out is not None:
             fitted["member_scores_"] = held_out.scores(names, data)
@@ -115,7 +114,7 @@ class VotingClassifier(ClassifierMixin, Voting):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The class with the most weight."""
-        winners = self._mean(X).argmax(axis=1)
+        winners = self._mean(X).argmax(axis=1)  # first, so that an unfitted model says so
         return self.classes_[winners]
 
     @available_if(lambda self: self.voting == "soft")
@@ -191,7 +190,6 @@ def _best_weights(held_out: HeldOut, data: UserData) -> Floats:
     if not sizes.all():
         return (sizes == 0) / np.count_nonzero(sizes == 0)
     errors = errors / np.abs(errors).max() / sizes.min()
-    weights = scipy.optimize.nnls(
-        np.vstack([errors, np.ones(len(sizes))]), np.append(np.zeros(len(errors)), 1)
-    )[0]
+    system, wanted = np.vstack([errors, np.ones(len(sizes))]), np.append(np.zeros(len(errors)), 1)
+    weights = scipy.optimize.nnls(system, wanted)[0]
     return weights / weights.sum()

@@ -1,40 +1,25 @@
-"""An estimator's attributes must agree with its model: they choose what the kernels read and write."""
+"""A booster's, forest's or tree's attributes must agree with its model: they choose what kernels read."""
 
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 
-from fastensemble.base import TreeEstimator
 from fastensemble.boosting.base import GradientBoosting
 from fastensemble.boosting.estimators import LEVELS
 from fastensemble.data.outputs import Outputs
+from fastensemble.data.schema import Schema
 from fastensemble.forest.base import Forest
-from fastensemble.meta.base import MetaEstimator
 from fastensemble.model.ensemble import TreeEnsemble
-from fastensemble.storage.attribute_checks import (
-    check_classes,
-    check_columns,
-    check_seed,
-    require_count,
-    require_texts,
-)
 from fastensemble.storage.errors import is_int_in, require, require_array
-from fastensemble.storage.meta_checks import check_meta
-from fastensemble.storage.model_checks import MAX_COUNT
-from fastensemble.storage.uncertainty_checks import check_conformal, check_stored_targets
-from fastensemble.uncertainty.conformal import ConformalRegressor
+from fastensemble.storage.model_checks import MAX_COUNT, all_below
+from fastensemble.uncertainty.leaf_targets import LeafTargets
+from fastensemble.uncertainty.row_sketch import RowSketch
 from fastensemble_kernels.cpu.links import EXP, IDENTITY, LOGISTIC_EACH, SORTED, TWO_COLUMN_LINKS
+from fastensemble_kernels.layout import LEAF
 
 
-def check_estimator(estimator: Any) -> None:
-    estimator.get_params(deep=False)  # raises if one is absent
-    if isinstance(estimator, ConformalRegressor) and "_members" in vars(estimator):
-        check_conformal(estimator)
-    if isinstance(estimator, MetaEstimator) and "_members" in vars(estimator):
-        check_meta(estimator)
-    if not isinstance(estimator, TreeEstimator) or "model_" not in vars(estimator):
-        return
+def check_tree_estimator(estimator: Any) -> None:
     model = estimator.model_
     require(type(model) is TreeEnsemble, "model_ is not a model")
     check_seed(estimator)
@@ -43,7 +28,12 @@ def check_estimator(estimator: Any) -> None:
     if estimator._monotone is not None:
         require_array("the monotonic constraints", estimator._monotone, np.int8, model.schema.n_columns)
     if "leaf_targets_" in vars(estimator):
-        check_stored_targets(estimator.leaf_targets_, model)
+        _check_stored_targets(estimator.leaf_targets_, model)
+    if "row_sketch_" in vars(estimator):
+        require(type(estimator.row_sketch_) is RowSketch, "row_sketch_ is not a sketch")
+        require(
+            all_below(estimator.row_sketch_.columns, model.schema.n_columns), "a sketched column is absent"
+        )
     check_columns(estimator, model.schema)
     _check_outputs(estimator, model)
     if isinstance(estimator, GradientBoosting):
@@ -132,3 +122,48 @@ def _check_forest(estimator: Any, model: TreeEnsemble) -> None:
     require_array("the sizes of the bags", bag_sizes, np.int64, len(trees))
     require(0 <= bag_sizes.min() <= bag_sizes.max() <= MAX_COUNT, "the size of a bag is out of range")
     require(type(estimator._rows_digest) is str, "the digest of the rows is not text")
+
+
+def _check_stored_targets(outputs: Any, model: TreeEnsemble) -> None:
+    require(
+        type(outputs) is tuple and list(map(type, outputs)) == [LeafTargets] * len(model.baseline),
+        "leaf_targets_ does not cover the outputs",
+    )
+    for targets in outputs:
+        require(
+            np.array_equal(np.diff(targets.start) > 0, model.trees.feature == LEAF),
+            "the nodes that hold targets are not the model's leaves",
+        )
+
+
+def require_count(estimator: Any, name: str, count: int) -> None:
+    require(is_int_in(getattr(estimator, name), count, count), f"{name} is not the model's {count}")
+
+
+def require_texts(name: str, value: Any, count: int | None = None) -> None:
+    require(
+        type(value) is list and all(isinstance(each, str) for each in value) and count in (None, len(value)),
+        f"{name} is not a list of texts that fits the model",
+    )
+
+
+def check_seed(estimator: Any) -> None:
+    require(is_int_in(estimator._seed, 0, 2**64), "the seed is out of range")
+
+
+def check_columns(estimator: Any, schema: Schema) -> None:
+    require_count(estimator, "n_features_in_", schema.n_columns)
+    names = None
+    if hasattr(estimator, "feature_names_in_"):
+        require_array("feature_names_in_", estimator.feature_names_in_, object, schema.n_columns)
+        names = tuple(estimator.feature_names_in_)
+    require(names == schema.names, "feature_names_in_ differs from the model's columns")
+
+
+def check_classes(estimator: Any, count: int) -> None:
+    classes = estimator.classes_
+    require(
+        type(classes) is np.ndarray and classes.shape == (count,) == (len(set(classes.tolist())),),
+        f"classes_ is not the model's {count} distinct classes",
+    )
+    require_count(estimator, "n_classes_", count)

@@ -1,4 +1,4 @@
-"""The attributes of bagging, AdaBoost, voting and stacking must agree with their members."""
+"""The attributes of bagging, AdaBoost, voting, stacking and intervals must agree with their members."""
 
 from typing import Any
 
@@ -13,13 +13,16 @@ from fastensemble.meta.committee import Committee
 from fastensemble.meta.copies import Copies, is_our_tree
 from fastensemble.meta.stacking import Stacking
 from fastensemble.model.ensemble import TreeEnsemble
-from fastensemble.storage.attribute_checks import check_classes, check_columns, check_seed, require_texts
 from fastensemble.storage.errors import is_int_in, require, require_array
+from fastensemble.storage.estimator_checks import check_classes, check_columns, check_seed, require_texts
 from fastensemble.storage.model_checks import all_below
+from fastensemble.uncertainty.conformal import QUANTILE_MODEL, ConformalRegressor, require_quantiles
 from fastensemble_kernels.layout import LEAF
 
 
 def check_meta(estimator: Any) -> None:
+    if isinstance(estimator, ConformalRegressor):
+        _check_conformal(estimator)
     schema, members = estimator._schema, estimator._members
     if schema is not None:
         require(type(schema) is Schema, "the ensemble's columns are malformed")
@@ -122,6 +125,14 @@ def _check_committee(estimator: Any, n_members: int) -> None:
     require_texts("the names of the stacked columns", estimator._meta_names)
     require(type(estimator._passes_through) is bool, "passthrough is neither on nor off")
     _check_member(estimator, estimator.final_estimator_)
+
+
+def _check_conformal(estimator: Any) -> None:
+    (model,), (low, high) = estimator._members, estimator.levels_
+    require(QUANTILE_MODEL.test(model), "the calibrated model is neither a booster nor a forest")
+    require_quantiles(model)
+    require(0 <= low <= high <= 1, "the levels of the intervals are out of range")
+    require(type(estimator.margin_) is float and np.isfinite(estimator.margin_), "the margin is not a number")
 
 
 def _are_positions(positions: Any, stop: int) -> bool:

@@ -12,6 +12,8 @@ from fastensemble.data.schema import Schema
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.model.trees import Trees
 from fastensemble.storage.errors import is_int_in, require, require_array
+from fastensemble.uncertainty.leaf_targets import LeafTargets
+from fastensemble.uncertainty.row_sketch import N_COUNTERS, RowSketch
 from fastensemble_kernels.layout import LEAF, NODE_FIELDS
 
 MAX_COUNT = 2**31 - 1
@@ -21,10 +23,7 @@ COLUMN_KINDS = {NOTHING, NUMBERS, TEXT, *TIME_KINDS}
 def check_schema(schema: Schema) -> None:
     n_columns, labels = schema.n_columns, schema.labels
     require(is_int_in(n_columns, 1, MAX_COUNT), "the number of columns is out of range")
-    require(
-        labels is None or (_is_label(labels) and type(labels) is tuple and _are_distinct(labels, n_columns)),
-        "the column labels are not one distinct label for each column",
-    )
+    require(_are_labels(labels, n_columns), "the column labels are not one distinct label for each column")
     require(
         type(schema.encoded) is tuple
         and type(schema.empty) is tuple
@@ -46,10 +45,7 @@ def check_schema(schema: Schema) -> None:
 def check_outputs(outputs: Outputs) -> None:
     count, labels, pairs = outputs.count, outputs.labels, outputs.label_pairs
     require(is_int_in(count, 2, MAX_COUNT), "the number of outputs is out of range")
-    require(
-        labels is None or (_is_label(labels) and type(labels) is tuple and _are_distinct(labels, count)),
-        "the outputs' labels are not one distinct label for each output",
-    )
+    require(_are_labels(labels, count), "the outputs' labels are not one distinct label for each output")
     require(
         pairs is None or (type(pairs) is list and len(pairs) == count and all(map(_is_pair, pairs))),
         "the outputs do not have two classes each",
@@ -129,6 +125,29 @@ def check_ensemble(model: TreeEnsemble) -> None:
     )
 
 
+def check_leaf_targets(targets: LeafTargets) -> None:
+    values, rank, share = targets.values, targets.rank, targets.share
+    require_array("leaf_targets.values", values, np.float64, None)
+    require_array("leaf_targets.rank", rank, np.int32, None)
+    require_array("leaf_targets.share", share, np.float32, len(rank))
+    run_lengths("leaf_targets.start", targets.start, max(len(targets.start) - 1, 0), len(rank))
+    require(
+        np.isfinite(values).all() and (values[:-1] < values[1:]).all(),
+        "the stored targets are not ascending numbers",
+    )
+    require(all_below(rank, len(values)), "a leaf holds a target that the model lacks")
+    require(((share >= 0) & (share <= 1)).all(), "a target's share of its leaf is out of range")
+
+
+def check_row_sketch(sketch: RowSketch) -> None:
+    require_array("row_sketch.columns", sketch.columns, np.int64, None)
+    require_array("row_sketch.counters", sketch.counters, np.int32, N_COUNTERS)
+    require(
+        is_int_in(sketch.n_rows, 1, MAX_COUNT) and is_int_in(sketch.n_pairs, 0, MAX_COUNT),
+        "the counts of the sketch are out of range",
+    )
+
+
 def run_lengths(name: str, starts: NDArray[np.int64], n_runs: int, total: int) -> NDArray[np.int64]:
     require_array(name, starts, np.int64, n_runs + 1)
     require(
@@ -144,6 +163,10 @@ def all_below(indices: NDArray[Any], stop: int) -> bool:
 
 def _are_distinct(values: Any, count: int) -> bool:
     return len(values) == len(set(values)) == count
+
+
+def _are_labels(labels: Any, count: int) -> bool:
+    return labels is None or (type(labels) is tuple and _is_label(labels) and _are_distinct(labels, count))
 
 
 def _is_label(label: Any) -> bool:

@@ -18,20 +18,24 @@ from fastensemble.base import TreeEstimator
 from fastensemble.data.features import Features
 from fastensemble.data.outputs import Outputs
 from fastensemble.data.schema import Schema
+from fastensemble.meta.base import MetaEstimator
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.model.trees import Trees
 from fastensemble.parameters import without_code
 from fastensemble.storage.errors import is_int_in, require
-from fastensemble.storage.estimator_checks import check_estimator
+from fastensemble.storage.estimator_checks import check_tree_estimator
+from fastensemble.storage.meta_checks import check_meta
 from fastensemble.storage.model_checks import (
     check_ensemble,
     check_features,
+    check_leaf_targets,
     check_outputs,
+    check_row_sketch,
     check_schema,
     check_trees,
 )
-from fastensemble.storage.uncertainty_checks import check_leaf_targets
 from fastensemble.uncertainty.leaf_targets import LeafTargets
+from fastensemble.uncertainty.row_sketch import RowSketch
 
 State = dict[str, Any]
 SPLITTERS = (
@@ -74,6 +78,7 @@ def stored_types() -> dict[str, StoredType]:
         "trees": _by_arguments(Trees, check=check_trees),
         "tree_ensemble": _by_arguments(TreeEnsemble, check=check_ensemble),
         "leaf_targets": _by_arguments(LeafTargets, check=check_leaf_targets),
+        "row_sketch": _by_arguments(RowSketch, check=check_row_sketch),
         "FrozenEstimator": _by_arguments(sklearn.frozen.FrozenEstimator),
         "bunch": StoredType(Bunch, dict, lambda state: Bunch(**state)),
         "metadata_request": StoredType(MetadataRequest, _requests_by_method, _metadata_request),
@@ -88,6 +93,15 @@ def stored_types() -> dict[str, StoredType]:
             if isinstance(cls, type) and issubclass(cls, BaseEstimator)
         },
     }
+
+
+def check_estimator(estimator: Any) -> None:
+    """A learner among the parameters of an ensemble may be unfitted."""
+    estimator.get_params(deep=False)  # raises if one is absent
+    if isinstance(estimator, TreeEstimator) and estimator.__sklearn_is_fitted__():
+        check_tree_estimator(estimator)
+    elif isinstance(estimator, MetaEstimator) and estimator.__sklearn_is_fitted__():
+        check_meta(estimator)
 
 
 def _by_arguments(cls: type, **options: Any) -> StoredType:

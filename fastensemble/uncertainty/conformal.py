@@ -1,7 +1,7 @@
 """Prediction intervals whose coverage is calibrated on held-out rows."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -19,7 +19,6 @@ from fastensemble.data.sources import is_collection
 from fastensemble.data.streaming.batches import Batches
 from fastensemble.data.streaming.binned import BinnedTable
 from fastensemble.forest.estimators import ForestRegressor
-from fastensemble.forest.out_of_bag import digest_of
 from fastensemble.meta.base import MetaEstimator
 from fastensemble.meta.learners import seeded
 from fastensemble.meta.user_data import part_of
@@ -111,7 +110,7 @@ class ConformalRegressor(RegressorMixin, MetaEstimator):
         groups, times : array of shape (rows,), or the name of a column of X
             Hold out whole groups, or the latest rows, in place of rows drawn at random.
         X_cal, y_cal, sample_weight_cal, offset_cal
-            Calibration rows of your own, which must not be among the training rows.
+            Calibration rows of your own. Copies of training rows are refused.
         """
         check_parameters(self)
         if any(is_collection(each) or isinstance(each, Batches | BinnedTable) for each in (X, X_cal)):
@@ -124,19 +123,22 @@ class ConformalRegressor(RegressorMixin, MetaEstimator):
                 "ConformalRegressor takes one output, but y has several. Fit one for each column."
             )
         _refuse_offset(_thawed(self.estimator), offset)
-        data, seed = (
-            GivenRows.read(X, y, sample_weight, False).with_offset(offset),
-            seed_from(self.random_state),
-        )
+        data = GivenRows.read(X, y, sample_weight, classifies=False).with_offset(offset)
+        seed = seed_from(self.random_state)
         order = read_order(data, groups, times)
         own = _read_own_set(data, X_cal, y_cal, sample_weight_cal, offset_cal)
-        if isinstance(self.estimator, sklearn.frozen.FrozenEstimator):
+        if is_frozen := isinstance(self.estimator, sklearn.frozen.FrozenEstimator):
             model, calibration = self._frozen(data, order, own)
         else:
             model = self._unfitted(seed)
             is_trained, calibration = self._divided(data, order, own, seed, _stops_early(model))
             _fit_part(model, data, order, is_trained)
-        self._adopt(data.schema, None, _calibrated(model, calibration) | {"_members": [model]})
+        fitted = _calibrated(model, calibration) | {"_members": [model]}
+        if is_frozen:
+            _refuse_seen_rows(model, data, "X and y")
+        elif own is not None:
+            _refuse_seen_rows(model, own, "X_cal and y_cal")
+        self._adopt(data.schema, None, fitted)
         return self
 
     @property
@@ -169,9 +171,8 @@ class ConformalRegressor(RegressorMixin, MetaEstimator):
         return [GradientBoostingRegressor()]
 
     def _with_own_settings(self, model: Any) -> Any:
-        return model.set_params(
-            **{name: value for name in ("n_jobs", "verbose") if (value := getattr(self, name))}
-        )
+        settings = {"n_jobs": self.n_jobs, "verbose": self.verbose}
+        return model.set_params(**{name: value for name, value in settings.items() if value})
 
     def _unfitted(self, seed: int) -> Any:
         template = GradientBoostingRegressor() if self.estimator is None else self.estimator
@@ -212,10 +213,6 @@ class ConformalRegressor(RegressorMixin, MetaEstimator):
         if own is not None or order.times is not None:
             name = "times" if own is None else "X_cal"
             raise ValueError(f"{name} has no effect, because a frozen estimator is calibrated on all of X.")
-        if getattr(model, "_rows_digest", None) == digest_of(data.given.present()):
-            raise ValueError(
-                "y holds the estimator's training targets. Calibrate on rows that it has not seen."
-            )
         return model, Calibration.of(data, data.present, order.groups, self.coverage, "Add more")
 
 
@@ -238,6 +235,16 @@ def _refuse_offset(model: Any, offset: Any) -> None:
         raise ValueError(f"A {type(model).__name__} takes no offset. Use boosting, or subtract it from y.")
 
 
+def _refuse_seen_rows(model: Any, data: GivenRows, subject: str) -> None:
+    if not hasattr(model, "row_sketch_"):
+        return
+    if model.row_sketch_.recognises(replace(data.given, table=model._read(data.X)).present()):
+        raise ValueError(
+            f"{subject} repeat rows that the estimator was fitted on, which would make the intervals too "
+            "narrow. Calibrate on rows that it has not seen."
+        )
+
+
 def _thawed(estimator: Any) -> Any:
     return estimator.estimator if isinstance(estimator, sklearn.frozen.FrozenEstimator) else estimator
 
@@ -250,7 +257,7 @@ def _read_own_set(data: GivenRows, X: Any, y: Any, weights: Any, offset: Any) ->
     if (offset is None) != (data.offset is None):
         raise ValueError("offset and offset_cal go together. Pass both or neither.")
     try:
-        own = GivenRows.read(X, y, weights, False).with_offset(offset)
+        own = GivenRows.read(X, y, weights, classifies=False).with_offset(offset)
         if data.schema and own.schema:
             data.schema.positions_in(own.schema, "ConformalRegressor")
     except ValueError as error:
@@ -271,8 +278,12 @@ def _stops_early(model: Any) -> bool:
 
 
 def _fit_part(model: Any, data: GivenRows, order: Order, is_trained: NDArray[np.bool_]) -> None:
-    rows, given = data.present[is_trained], vars(order) if _stops_early(model) else {}
-    options = {name: values[is_trained] for name, values in given.items() if values is not None}
+    rows, orders = data.present[is_trained], {"groups": order.groups, "times": order.times}
+    options = {
+        name: values[is_trained]
+        for name, values in orders.items()
+        if values is not None and _stops_early(model)
+    }
     if data.offset is not None:
         options["offset"] = data.offset[rows]
     examples = data.given.take(rows)

@@ -20,6 +20,7 @@ from fastensemble.model.trees import Trees
 from fastensemble.parameters import BOOLEAN, Accepted, check_argument, number, parameter
 from fastensemble.threads import thread_count
 from fastensemble.uncertainty.leaf_targets import LeafTargets, forest_quantiles
+from fastensemble.uncertainty.row_sketch import sketch_attribute
 from fastensemble_kernels.layout import NODE_FIELDS
 
 STORE_TARGETS = """\
@@ -66,15 +67,15 @@ class QuantileForest(Forest):
     def _kept_rows(self, grove: Grove, model: TreeEnsemble, orders: list[TreeOrder]) -> Fitted:
         if not self.store_targets:
             return {}
-        earlier = self._earlier_model()
+        earlier, sketch = self._earlier_model(), sketch_attribute(grove.data.examples, model)
         if earlier is None:
-            return {"leaf_targets_": _leaf_targets(grove, model.trees, orders)}
+            return sketch | {"leaf_targets_": _leaf_targets(grove, model.trees, orders)}
         outputs = vars(self)["leaf_targets_"]
         if model is not earlier:
             first = len(earlier.trees)
             added = _leaf_targets(grove, _added_trees(model, first, len(grove.features)), orders[first:])
             outputs = tuple(map(LeafTargets.followed_by, outputs, added))
-        return {"leaf_targets_": outputs}
+        return sketch | {"leaf_targets_": outputs}
 
     def _check_storing(self) -> None:
         if self.store_targets and self._earlier_model() is not None and "leaf_targets_" not in vars(self):

@@ -119,3 +119,25 @@ def test_a_validation_set_as_long_as_the_table_reaches_the_members_whole():
     assert member.validation_score_[-1] == pytest.approx(
         np.mean((member.predict(new) - y_new) ** 2), rel=1e-5
     )
+
+
+@pytest.mark.parametrize(
+    "kind", [fe.BaggingRegressor, fe.AdaBoostRegressor, fe.VotingRegressor, fe.StackingRegressor]
+)
+def test_a_member_that_predicts_several_numbers_for_a_row_is_refused(kind):
+    X, y = numbers()
+    member = fe.GradientBoostingRegressor(loss="quantile", alpha=[0.1, 0.9], n_estimators=2)
+    model = kind(member if "estimator" in kind.__dataclass_fields__ else [("quantiles", member)])
+    with pytest.raises(ValueError, match="predicts 2 numbers for each row"):
+        model.fit(X, y).predict(X)
+
+
+@pytest.mark.parametrize(
+    "chosen", [{"monotonic_cst": {1: -1}}, {"categorical_features": [1]}, {"interaction_cst": [[0, 1]]}]
+)
+def test_a_members_parameter_never_moves_to_another_column(chosen):
+    X, y = numbers()
+    bags = fe.BaggingRegressor(make_pipeline(fe.GradientBoostingRegressor(n_estimators=2, **chosen)), 2)
+    assert bags.fit(X.round(), y).predict(X).shape == y.shape
+    with pytest.raises(ValueError, match=f"{next(iter(chosen))} refers to the columns of X"):
+        bags.set_params(max_features=3).fit(X.round(), y)

@@ -181,3 +181,17 @@ def test_a_hold_out_takes_the_same_share_of_each_class_even_with_a_class_of_one_
     y[:100], y[100:], y[-1] = 0, 1, 2
     model = fe.StackingClassifier([("a", GaussianNB())], SpyClassifier(), cv=0.2, random_state=0).fit(X, y)
     assert np.bincount(model.final_estimator_.y_).tolist() == [20, 28]
+
+
+@pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
+def test_rows_that_all_of_scikit_learns_bags_drew_do_not_count_as_predicted_zero():
+    (X, y), members = numbers(), [("bags", ensemble.BaggingRegressor(n_estimators=5, random_state=0))]
+    model = fe.StackingRegressor(members, SpyRegressor(), out_of_bag=True).fit(X, y + 1000)
+    predicted = model.estimators_[0].oob_prediction_
+    assert (predicted == 0).any()
+    assert_array_equal(model.final_estimator_.X_[:, 0], predicted[predicted != 0])
+
+
+def test_folds_that_no_member_would_use_are_refused():
+    with pytest.raises(ValueError, match="cv has no effect"):
+        fe.StackingRegressor([("forest", fe.RandomForestRegressor())], out_of_bag=True, cv=3).fit(*numbers())

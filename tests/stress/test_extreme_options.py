@@ -4,8 +4,8 @@ import warnings
 
 import numpy as np
 
-from fastensemble.storage.estimator_checks import check_estimator
 from fastensemble.storage.model_checks import check_ensemble, check_trees
+from fastensemble.storage.registry import check_estimator
 from tests.stress import properties
 from tests.stress.cases import boosting_case, forest_case
 from tests.stress.fences import SIDES, fenced

@@ -13,8 +13,8 @@ from sklearn.base import clone
 import fastensemble as fe
 from fastensemble.checkpoints import Checkpoint
 from fastensemble.storage.container import read_file, write_file
-from fastensemble.storage.estimator_checks import check_estimator
 from fastensemble.storage.model_checks import check_ensemble, check_trees
+from fastensemble.storage.registry import check_estimator
 from tests.storage.stored_models import table
 from tests.stress.fences import SIDES, fenced
 from tests.stress.mutations import allowing_plain_refusals, mutate_item, mutated_array

@@ -60,10 +60,11 @@ def test_altered_targets_are_refused(saved, tmp_path, name, change, problem):
 @pytest.mark.parametrize("is_frozen", [False, True])
 def test_calibrated_intervals_are_saved_and_checked(saved, tmp_path, is_frozen):
     estimator = FrozenEstimator(saved[0]) if is_frozen else fe.GradientBoostingRegressor(n_estimators=3)
-    model = fe.ConformalRegressor(estimator, random_state=0).fit(X[:900], y[:900])
+    unseen = X[:900], y[:900] + 0.25
+    model = fe.ConformalRegressor(estimator, random_state=0).fit(*unseen)
     model.save(path := tmp_path / "intervals")
     assert_array_equal(fe.load(path).predict_interval(X), model.predict_interval(X))
-    assert fe.load(path).fit(X[:900], y[:900]).margin_ == model.margin_
+    assert fe.load(path).fit(*unseen).margin_ == model.margin_
     content = path.read_bytes()
     for name, value in [("margin_", {"float": "nan"}), ("levels_", [0.9, 0.1]), ("_members", [3])]:
         parts = Parts(content)
