@@ -12,8 +12,8 @@ from fastensemble.forest.estimators import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from fastensemble.meta.adaboost import AdaBoostClassifier
 from fastensemble.meta.adaboost_r2 import AdaBoostRegressor
+from fastensemble.meta.adaboost_samme import AdaBoostClassifier
 from fastensemble.meta.bagging import BaggingClassifier, BaggingRegressor
 from fastensemble.meta.stacking import StackingClassifier, StackingRegressor
 from fastensemble.meta.voting import VotingClassifier, VotingRegressor

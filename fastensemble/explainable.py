@@ -53,7 +53,7 @@ class BoostedTrees:
         The raw scores are `baseline_` plus their predictions, which include the learning rate. A tree
         may predict all the outputs at once. Several quantiles are these sums, sorted within each row.
         """
-        from fastensemble.explain.views import boosted_trees
+        from fastensemble.tree.views import boosted_trees
 
         return boosted_trees(self._model(), self.n_trees_per_iteration_, self._outputs, self.n_jobs)
 

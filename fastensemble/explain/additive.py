@@ -11,7 +11,7 @@ from fastensemble.boosting.offsets import linked, read_offset
 from fastensemble.data.table import Table
 from fastensemble.explain.outputs import OutputAxis
 from fastensemble.explain.shapley import shapley_values
-from fastensemble.meta.adaboost import AdaBoostClassifier
+from fastensemble.meta.adaboost_samme import AdaBoostClassifier
 from fastensemble.meta.bagging import Bagging
 from fastensemble.meta.copies import Copies
 from fastensemble.model.ensemble import TreeEnsemble
@@ -82,6 +82,7 @@ class Additive:
         return np.take_along_axis(values, raw.argsort(axis=1, kind="stable")[:, :, None], axis=1)
 
     def at_unit_temperature(self) -> TreeEnsemble:
+        """The model whose raw scores go straight into the link."""
         return self.model if self.temperature == 1 else _scaled(self.model, 1 / self.temperature)
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fastensemble.explain.additive import additive_form
 from fastensemble.explain.columns import decoded, in_words
-from fastensemble.tree.outline import column_names
+from fastensemble.tree.names import column_names
 from fastensemble_kernels.cpu.links import EXP, IDENTITY, TWO_COLUMN_LINKS
 
 
@@ -39,7 +39,9 @@ class Attributions:
         numbers = np.column_stack([table.numbers(position) for position in range(schema.n_columns)])
         cells = [decoded(schema.encoding(at), column.copy()) for at, column in enumerate(numbers.T)]
         numbers[:, list(schema.level_counts)] = np.nan
-        unit = "log of the " * (form.link == EXP) + form.axis.in_words(output, is_score=form.link != IDENTITY)
+        unit = form.axis.in_words(output, is_score=form.link != IDENTITY)
+        if form.link == EXP:
+            unit = f"log of the {unit}"
         return cls(column_names(schema), values[:, output, :-1], values[:, output, -1], numbers, cells, unit)
 
 

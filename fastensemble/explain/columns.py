@@ -9,7 +9,7 @@ from fastensemble.data.column import DATETIMES, TIME_KINDS, ZONED_DATETIMES
 from fastensemble.data.encoding import Encoding
 from fastensemble.data.schema import Schema
 from fastensemble.parameters import is_integer
-from fastensemble.tree.outline import plain
+from fastensemble.tree.names import plain
 
 
 def position_of(schema: Schema, column: Any) -> int:

@@ -16,7 +16,7 @@ from fastensemble.explain.additive import additive_form
 from fastensemble.explain.columns import decoded, position_of
 from fastensemble.explain.outputs import OutputAxis
 from fastensemble.parameters import BOOLEAN, check_argument, integer
-from fastensemble.tree.outline import column_names
+from fastensemble.tree.names import column_names
 
 TAIL = 0.02  # the share of a column's values that its grid leaves out at each end
 
@@ -93,7 +93,8 @@ def partial_dependence(
             table = table.with_column(position, np.full(table.n_rows, value))
         outputs = form.predict(model, table, offset)
         averages.append(np.average(outputs, axis=0, weights=weights))
-        by_row += [outputs] * individual
+        if individual:
+            by_row.append(outputs)
     shape = (*map(len, points), *form.axis.shape)
     return PartialDependence(
         [names[position] for position in positions],
@@ -123,10 +124,7 @@ def _grid_for(encoding: Encoding, values: NDArray[np.float64], n_points: int) ->
         levels = np.linspace(TAIL, 1 - TAIL, n_points)
         quantiles = np.unique(np.quantile(finite, levels, method="nearest"))
         # In a column that is nearly all one value, the quantiles would miss the others.
-        is_lopsided = len(quantiles) < n_points / 4
-        grid = (
-            np.union1d(quantiles, np.quantile(grid, levels[::2], method="nearest"))
-            if is_lopsided
-            else quantiles
-        )
+        if len(quantiles) < n_points / 4:
+            quantiles = np.union1d(quantiles, np.quantile(grid, levels[::2], method="nearest"))
+        grid = quantiles
     return np.append(grid, np.nan) if np.isnan(values).any() or len(grid) == 0 else grid

@@ -11,16 +11,16 @@ from fastensemble.drawing import PLAIN_TEXT, pyplot
 from fastensemble.explain.attributions import Attributions
 from fastensemble.explain.columns import in_words, is_missing
 from fastensemble.explain.dependence import PartialDependence, partial_dependence
-from fastensemble.inspection.displays import _Display
+from fastensemble.inspection.displays import Display
 from fastensemble.parameters import NONE, check_argument, integer
-from fastensemble.tree.outline import plain
+from fastensemble.tree.names import plain
 
 RAISES, LOWERS, NEUTRAL = "#e3263f", "#1f77e0", "0.6"
 SWARM_CELLS, MOST_CURVES, MOST_TICKS = 80, 100, 16
 
 
 @dataclass(eq=False)
-class ShapDisplay(_Display):
+class ShapDisplay(Display):
     """A swarm of every row's Shapley values for each column, or one row's way from the base value."""
 
     attributions: Attributions
@@ -38,9 +38,8 @@ class ShapDisplay(_Display):
         ax: Any = None,
     ) -> Self:
         """`target` is a class, label, output or level, as in `shap_explanation`. `row` is a position."""
-        return cls(Attributions.of(estimator, X, target, offset, "ShapDisplay")).plot(
-            ax, row=row, max_columns=max_columns
-        )
+        attributions = Attributions.of(estimator, X, target, offset, "ShapDisplay")
+        return cls(attributions).plot(ax, row=row, max_columns=max_columns)
 
     def plot(self, ax: Any = None, *, row: int | None = None, max_columns: int | None = 12) -> Self:
         values = self.attributions.values
@@ -88,12 +87,10 @@ class ShapDisplay(_Display):
             labels.append(f"{len(others)} other column{'s' * (len(others) > 1)}")
         base_value = found.base_values[row]
         ends = base_value + np.cumsum(steps)
-        bars = ax.barh(
-            np.arange(len(steps)), steps, left=ends - steps, color=np.where(steps > 0, RAISES, LOWERS)
-        )
-        ax.bar_label(
-            bars, [f"{step:+.0f}" if abs(step) >= 100 else f"{step:+.3g}" for step in steps], padding=3
-        )
+        colours = np.where(steps > 0, RAISES, LOWERS)
+        bars = ax.barh(np.arange(len(steps)), steps, left=ends - steps, color=colours)
+        amounts = [f"{step:+.0f}" if abs(step) >= 100 else f"{step:+.3g}" for step in steps]
+        ax.bar_label(bars, amounts, padding=3)
         for name, value, style in (("Base value", base_value, ":"), ("This row", ends[-1], "--")):
             label = f"{name}: {in_words(float(value))}"
             ax.axvline(value, color="0.6", linestyle=style, linewidth=1, zorder=0, label=label)
@@ -104,7 +101,7 @@ class ShapDisplay(_Display):
 
 
 @dataclass(eq=False)
-class DependenceDisplay(_Display):
+class DependenceDisplay(Display):
     """A line for a numeric column, dots for a categorical one, and a map for two columns."""
 
     dependence: PartialDependence

@@ -10,8 +10,9 @@ from fastensemble.data.column import TIME_KINDS
 from fastensemble.data.features import Features
 from fastensemble.data.schema import Schema
 from fastensemble.explain.outputs import OutputAxis
+from fastensemble.forest.members import depths_of
 from fastensemble.model.ensemble import TreeEnsemble
-from fastensemble.tree.outline import column_names
+from fastensemble.tree.names import column_names
 from fastensemble_kernels.layout import LEAF, MISSING_BIN
 
 
@@ -30,7 +31,7 @@ class Splits(NamedTuple):
     missing_is_yes: NDArray[np.bool_]
 
 
-def splits_of(model: TreeEnsemble) -> Splits:
+def split_rules(model: TreeEnsemble) -> Splits:
     trees, features = model.trees, model.features
     node = np.flatnonzero(trees.feature != LEAF)
     feature, threshold = trees.feature[node], trees.threshold[node].astype(np.int64)
@@ -40,9 +41,8 @@ def splits_of(model: TreeEnsemble) -> Splits:
     limit[is_edge] = features.edges[(features.edge_start[feature] + threshold - 1)[is_edge]]
     # No limit is below -inf, so a split that sends every value right is turned round.
     is_turned = threshold == 0
-    return Splits(
-        node, feature, limit, left + is_turned, left + ~is_turned, trees.missing_right[node] == is_turned
-    )
+    missing_is_yes = trees.missing_right[node] == is_turned
+    return Splits(node, feature, limit, left + is_turned, left + ~is_turned, missing_is_yes)
 
 
 def bins_by_code(schema: Schema, features: Features, feature: int) -> NDArray[np.float64]:
@@ -53,15 +53,8 @@ def bins_by_code(schema: Schema, features: Features, feature: int) -> NDArray[np
     return bins
 
 
-def origins_of(schema: Schema) -> NDArray[np.float64]:
-    origins = np.zeros(schema.n_columns)
-    for position, _, origin, _ in schema.encoded:
-        origins[position] = origin
-    return origins
-
-
 def node_table(model: TreeEnsemble, axis: OutputAxis) -> dict[str, NDArray[Any]]:
-    trees, splits = model.trees, splits_of(model)
+    trees, splits = model.trees, split_rules(model)
     tree = np.repeat(np.arange(len(trees)), np.diff(trees.start))
     root, columns = trees.start[tree], model.features.column[splits.feature]
     is_categorical = model.features.is_categorical[splits.feature]
@@ -71,23 +64,19 @@ def node_table(model: TreeEnsemble, axis: OutputAxis) -> dict[str, NDArray[Any]]
         values[splits.node] = by_split
         return values
 
-    yes, no = by_node(splits.yes, LEAF), by_node(splits.no, LEAF)
-    thresholds = np.where(is_categorical, np.nan, splits.limit + origins_of(model.schema)[columns])
+    origins = np.array([model.schema.encoding(at).origin for at in range(model.schema.n_columns)], np.float64)
+    missing = np.where(splits.missing_is_yes, splits.yes, splits.no)
+    thresholds = np.where(is_categorical, np.nan, splits.limit + origins[columns])
     table = {
         "tree": tree,
         "node": np.arange(len(tree)) - root,
-        "depth": _depths(trees.start[:-1], yes, no),
+        "depth": depths_of(trees),
         "column": by_node(np.array(column_names(model.schema), object)[columns], None),
         "threshold": by_node(thresholds, np.nan),
         "categories": by_node(_categories(model, splits, is_categorical), None),
-        **{
-            name: by_node(children - root[splits.node], LEAF)
-            for name, children in (
-                ("yes", splits.yes),
-                ("no", splits.no),
-                ("missing", np.where(splits.missing_is_yes, splits.yes, splits.no)),
-            )
-        },
+        "yes": by_node(splits.yes - root[splits.node], LEAF),
+        "no": by_node(splits.no - root[splits.node], LEAF),
+        "missing": by_node(missing - root[splits.node], LEAF),
         "cover": trees.cover.astype(np.float64),
         "gain": by_node(trees.gain[splits.node], np.nan),
     }
@@ -102,14 +91,6 @@ def node_table(model: TreeEnsemble, axis: OutputAxis) -> dict[str, NDArray[Any]]
     if len(set(keys)) < width:  # such as 1 and "1"
         keys = [f"value_{name!r}" for name in axis.names]
     return table | dict(zip(keys, values, strict=True))
-
-
-def _depths(roots: NDArray[np.int64], yes: NDArray[np.int64], no: NDArray[np.int64]) -> NDArray[np.int64]:
-    depths, level, depth = np.zeros(len(yes), np.int64), roots, 0
-    while len(level := level[yes[level] != LEAF]):
-        level, depth = np.concatenate([yes[level], no[level]]), depth + 1
-        depths[level] = depth
-    return depths
 
 
 def _categories(model: TreeEnsemble, splits: Splits, is_categorical: NDArray[np.bool_]) -> NDArray[Any]:
@@ -129,8 +110,7 @@ def _categories(model: TreeEnsemble, splits: Splits, is_categorical: NDArray[np.
         return tuple(levels[np.where(np.isnan(bins), missing_is_yes, bins <= limit)])
 
     categories = np.full(len(is_categorical), None)
-    rules = (
-        field[is_categorical].tolist() for field in (splits.feature, splits.limit, splits.missing_is_yes)
-    )
+    fields = splits.feature, splits.limit, splits.missing_is_yes
+    rules = (field[is_categorical].tolist() for field in fields)
     categories[is_categorical] = np.fromiter(map(chosen, *rules), object)
     return categories

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.tree.outline import plain
+from fastensemble.tree.names import plain
 
 
 @dataclass(frozen=True, eq=False)

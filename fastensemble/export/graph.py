@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fastensemble.data.column import TEXT, TIME_KINDS
 from fastensemble.explain.additive import Additive, additive_form
-from fastensemble.explain.nodes import Splits, bins_by_code, splits_of
+from fastensemble.explain.nodes import Splits, bins_by_code, split_rules
 from fastensemble.export.builder import Builder
 from fastensemble.export.inputs import (
     MATRIX_INPUT,
@@ -117,20 +117,18 @@ def _add_seconds(graph: Builder, column: ColumnInput) -> str:
     borrowed = graph.cast(graph.op("Less", rest, 0), np.int64)
     whole = graph.cast(graph.op("Sub", toward_zero, borrowed), np.float64)
     ticks = graph.cast(graph.op("Add", rest, graph.op("Mul", borrowed, NANOSECONDS)), np.float64)
-    seconds = graph.op(
-        "Add", graph.op("Sub", whole, float(column.origin)), graph.op("Div", ticks, float(NANOSECONDS))
-    )
+    from_origin = graph.op("Sub", whole, float(column.origin))
+    seconds = graph.op("Add", from_origin, graph.op("Div", ticks, float(NANOSECONDS)))
     return graph.op("Where", graph.op("Equal", column.name, NO_TIME), np.nan, seconds)
 
 
 def _add_trees(graph: Builder, model: TreeEnsemble, matrix: str, places: NDArray[np.int64]) -> str:
     """The raw scores, as (rows, outputs)."""
-    trees, splits = model.trees, splits_of(model)
+    trees, splits = model.trees, split_rules(model)
     splits = splits._replace(feature=places[splits.feature])
     if trees.values.shape[1] == 1:
-        sums = _add_ensemble(
-            graph, matrix, trees, splits, range(len(trees)), trees.values[:, 0], len(model.baseline)
-        )
+        weights, n_outputs = trees.values[:, 0], len(model.baseline)
+        sums = _add_ensemble(graph, matrix, trees, splits, range(len(trees)), weights, n_outputs)
         total = graph.op("Add", sums, model.baseline)
     else:
         # An ONNX leaf holds one number, so each tree gives the row of its leaf's values. Adding those in the
@@ -206,17 +204,14 @@ def _add_outputs(graph: Builder, form: Additive, scores: str) -> None:
     if axis.label_pairs is not None:
         labels = _exportable([label for pair in axis.label_pairs for label in pair.tolist()])
         is_second = graph.cast(graph.op("Greater", linked, 0.5), np.int64)
-        likeliest, shape = (
-            graph.op("Add", is_second, np.arange(0, len(labels), 2, dtype=np.int64)),
-            axis.shape,
-        )
+        firsts = np.arange(0, len(labels), 2, dtype=np.int64)
+        likeliest, shape = graph.op("Add", is_second, firsts), axis.shape
     elif axis.classes is not None:
         labels = _exportable(axis.classes.tolist() if axis.classes.dtype == object else axis.classes)
         likeliest, shape = graph.op("ArgMax", linked, axis=1, keepdims=0), ()
     else:
-        graph.output(
-            "prediction", linked if axis.shape else graph.op("Squeeze", linked, [1]), np.float64, axis.shape
-        )
+        prediction = linked if axis.shape else graph.op("Squeeze", linked, [1])
+        graph.output("prediction", prediction, np.float64, axis.shape)
         return
     graph.output("label", graph.op("Gather", labels, likeliest), labels.dtype, shape)
     graph.output("probabilities", linked, np.float64, axis.shape)

@@ -14,7 +14,7 @@ from fastensemble.data.sources import open_table
 from fastensemble.data.table import Table
 from fastensemble.explain.additive import Additive, additive_form
 from fastensemble.model.ensemble import TreeEnsemble
-from fastensemble.tree.outline import column_names
+from fastensemble.tree.names import column_names
 
 MATRIX_INPUT, OFFSET_INPUT = "X", "offset"
 NANOSECONDS = 10**9
@@ -113,9 +113,8 @@ def _column_arrays(form: Additive, X: Any, table: Table) -> dict[str, NDArray[An
             arrays[column.name] = table.numbers(column.position)
         else:
             missing = column.missing_text if column.kind == TEXT else np.nan
-            arrays[column.name] = np.array([missing, *column.levels], column.dtype)[
-                table.column(column.position)
-            ]
+            by_code = np.array([missing, *column.levels], column.dtype)
+            arrays[column.name] = by_code[table.column(column.position)]
     return arrays
 
 

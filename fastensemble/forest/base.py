@@ -36,6 +36,7 @@ from fastensemble.parameters import (
 )
 from fastensemble.threads import thread_count
 from fastensemble.tree.estimators import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from fastensemble.tree.views import TreeViews
 
 
 def forest_parameters(bootstrap: bool) -> str:
@@ -76,13 +77,10 @@ class Forest(Checkpointed, TreeRules):
         data, checkpoint = self._open_checkpoint(self._read_rows(X, y, sample_weight))
         earlier = self._earlier_model()
         bag_sizes = self._bag_sizes_for(data, earlier)
-        orders, grove, rows_digest = (
-            _orders(data.seed, bag_sizes),
-            Grove(self, data),
-            digest_of(data.examples),
-        )
-        if earlier is not None and (
-            rows_digest != self._rows_digest or not earlier.features.ends_with(grove.features)
+        orders, grove = _orders(data.seed, bag_sizes), Grove(self, data)
+        rows_digest = digest_of(data.examples)
+        if earlier is not None and not (
+            rows_digest == self._rows_digest and earlier.features.ends_with(grove.features)
         ):
             rows_digest = ""  # the trees have not all seen the same rows
             if self.oob_score:
@@ -90,11 +88,7 @@ class Forest(Checkpointed, TreeRules):
                     "oob_score needs every warm start to get the same rows. Set oob_score=False."
                 )
         model = self._grown(grove, orders, earlier, checkpoint)
-        fitted: Fitted = {
-            "model_": model,
-            "_bag_sizes": bag_sizes,
-            "_rows_digest": rows_digest,
-        }
+        fitted: Fitted = {"model_": model, "_bag_sizes": bag_sizes, "_rows_digest": rows_digest}
         fitted |= self._kept_rows(grove, model, orders)
         if self.oob_score:
             fitted |= score_trees_out_of_bag(model, data, grove.view, orders, self.oob_score, grove.n_threads)
@@ -106,8 +100,6 @@ class Forest(Checkpointed, TreeRules):
     @property
     def estimators_(self) -> Sequence[DecisionTree]:
         """Each tree is made when it is read; the forest itself keeps them packed."""
-        from fastensemble.explain.views import TreeViews  # that package knows every estimator
-
         model, kind = self._model(), DecisionTreeClassifier if is_classifier(self) else DecisionTreeRegressor
         shared = {
             field.name: resolved(self, field.name) for field in fields(kind) if field.name != "splitter"
@@ -158,11 +150,9 @@ class Forest(Checkpointed, TreeRules):
                     save_trees(checkpoint, grown)
         del grove.bins  # joining needs room
         trees = Trees.joined(grown, grove.n_threads)
-        return (
-            grove.model(trees)
-            if earlier is None
-            else earlier.extended(grove.data.schema, grove.features, trees)
-        )
+        if earlier is None:
+            return grove.model(trees)
+        return earlier.extended(grove.data.schema, grove.features, trees)
 
     def _bag_sizes_for(self, data: TrainingSet, earlier: TreeEnsemble | None) -> NDArray[np.int64]:
         """By tree, the fitted ones included: the draws of its bootstrap, or 0 for none."""

@@ -34,16 +34,15 @@ def tree_order(seed: int, tree: int, n_draws: int = 0, **options: Any) -> TreeOr
 
 
 class Grove:
+    """`features` bin new rows. `view` bins the training rows, whose categories it encodes out of fold."""
+
     def __init__(self, rules: TreeRules, data: TrainingSet, in_sample: bool = False) -> None:
         self.rules, self.data, self.criterion = rules, data, rules._criterion()
-        self.backend, self.n_threads = (
-            backend_for(rules.device, data.examples.table),
-            thread_count(rules.n_jobs),
-        )
+        self.backend = backend_for(rules.device, data.examples.table)
+        self.n_threads = thread_count(rules.n_jobs)
         self.features, self.view = data.learn_features(rules.max_bins, self.n_threads, in_sample=in_sample)
-        self.limits = rules._tree_limits(
-            data, rules.max_leaf_nodes, rules.min_samples_leaf, resolved(rules, "max_features")
-        )
+        max_features = resolved(rules, "max_features")
+        self.limits = rules._tree_limits(data, rules.max_leaf_nodes, rules.min_samples_leaf, max_features)
 
     @cached_property
     def bins(self) -> Any:
@@ -87,13 +86,18 @@ class Grove:
             while batch := list(islice(trees, self.n_threads)):
                 yield from map_in_threads(reshape, batch, self.n_threads)
 
-    def leaves(self, tree: Trees) -> NDArray[np.int32]:
-        """The node of one tree that each training row ends in."""
-        predictor = Predictor(self.view.features, tree, np.zeros(tree.values.shape[1]), 1)
-        return predictor.leaves(self.view.table, self.n_threads)[:, 0]
+    def leaves(self, trees: Trees) -> NDArray[np.int32]:
+        """(training rows, trees): the node that each row ends in."""
+        predictor = Predictor(self.view.features, trees, np.zeros(trees.values.shape[1]), 1)
+        return predictor.leaves(self.view.table, self.n_threads)
 
-    def model(self, trees: Trees, averages: bool = True) -> TreeEnsemble:
-        return TreeEnsemble(self.data.schema, self.features, trees, np.zeros(trees.values.shape[1]), averages)
+    def outputs(self, tree: Trees) -> NDArray[np.float64]:
+        """One tree's values for the training rows."""
+        return tree.values.take(tree.child.take(self.leaves(tree)[:, 0]), axis=0)
+
+    def model(self, trees: Trees) -> TreeEnsemble:
+        baseline = np.zeros(trees.values.shape[1])
+        return TreeEnsemble(self.data.schema, self.features, trees, baseline, averages=True)
 
     def loads_for(self, weights: Weights) -> LoadsFor:
         target, n_classes = self.data.examples.target, self.data.n_classes
@@ -108,4 +112,4 @@ class Grove:
             tree = pruned(tree, split_prices(tree) > self.rules.ccp_alpha)
         draws = draws_of(order, len(task.target))
         weights = draws * task.loads_for(draws).weights
-        return with_leaf_values(tree, self.leaves(tree), weights, task)
+        return with_leaf_values(tree, self.leaves(tree)[:, 0], weights, task)

@@ -14,7 +14,8 @@ TOTAL_BITS = 47  # leaves float64 the room for every row to be drawn 32 times
 PIECE_ROWS = 4096
 TINY = np.finfo(float).tiny
 CLASS_CRITERIA = ("gini", "entropy")
-WILD_SHARE, WILD_DISTANCES = 0.01, 32  # the farthest targets count as at most this much farther than the rest
+# The farthest WILD_SHARE of the targets count as at most WILD_DISTANCES times as far as the rest.
+WILD_SHARE, WILD_DISTANCES = 0.01, 32
 LEAST_SCALE = 2.0**-12  # of an output's mean distance; one wild output must leave the others their digits
 
 
@@ -73,7 +74,7 @@ def _output_table(
     if criterion in CLASS_CRITERIA:
         table[:], unit, centres, units = target, 1.0, np.zeros(n_outputs), np.ones(n_outputs)
     else:
-        measures = [_measure(np.ascontiguousarray(each), weights, criterion) for each in target.T]
+        measures = [_centre_and_scale(np.ascontiguousarray(each), weights, criterion) for each in target.T]
         centres, scales, distances = np.array(measures).T.copy()
         unit = _unit_for((distances / scales).max() * weights.sum())
         units = np.maximum(scales * unit, TINY)
@@ -82,7 +83,7 @@ def _output_table(
     return unit, {"outputs": padded, "output_centres": centres, "output_units": units}
 
 
-def _measure(
+def _centre_and_scale(
     values: NDArray[np.float64], weights: NDArray[np.float64], criterion: str
 ) -> tuple[float, float, float]:
     """The values' centre, a scale that gives them an impurity near 1, and their mean distance from it."""

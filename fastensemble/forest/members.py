@@ -1,4 +1,4 @@
-"""Taking an ensemble of trees apart."""
+"""Taking fitted trees apart: single trees, their outputs, and how their nodes are related."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,12 +27,32 @@ def own_leaf_values(trees: Trees) -> Trees:
     return replace(trees, child=child, values=trees.values[trees.child[is_leaf]], n_shared=0)
 
 
+def some_trees(trees: Trees, first: int, stop: int) -> Trees:
+    """Views of their nodes, with the whole table of values."""
+    start = trees.start[first : stop + 1]
+    nodes = {name: getattr(trees, name)[start[0] : start[-1]] for name in NODE_FIELDS}
+    return replace(trees, start=start - start[0], output=trees.output[first:stop], **nodes)
+
+
 def one_tree(model: TreeEnsemble, index: int) -> TreeEnsemble:
-    trees = model.trees
-    first, stop = trees.start[index : index + 2]
-    nodes = {name: getattr(trees, name)[first:stop] for name in NODE_FIELDS}
-    tree = replace(trees, start=np.array([0, stop - first]), output=trees.output[index : index + 1], **nodes)
-    return replace(model, trees=own_leaf_values(tree))
+    return replace(model, trees=own_leaf_values(some_trees(model.trees, index, index + 1)))
+
+
+def parents_of(tree: Trees) -> NDArray[np.int64]:
+    """By node. The root is its own parent."""
+    splits, parents = np.flatnonzero(tree.feature != LEAF), np.zeros(len(tree.feature), np.int64)
+    parents[tree.child[splits]] = parents[tree.child[splits] + 1] = splits
+    return parents
+
+
+def depths_of(trees: Trees) -> NDArray[np.int64]:
+    """By node: the splits between its tree's root and it."""
+    left = trees.child + np.repeat(trees.start[:-1], np.diff(trees.start))
+    depths, level, depth = np.zeros(len(left), np.int64), trees.start[:-1], 0
+    while len(level := level[trees.feature[level] != LEAF]):
+        level, depth = np.concatenate([left[level], left[level] + 1]), depth + 1
+        depths[level] = depth
+    return depths
 
 
 def for_columns(model: TreeEnsemble, columns: NDArray[np.int32]) -> TreeEnsemble:
@@ -50,10 +70,8 @@ def for_columns(model: TreeEnsemble, columns: NDArray[np.int32]) -> TreeEnsemble
     parts = [model.features[feature] for feature in kept.tolist()]
     features = Features.of([(place[column], edges, levels) for column, edges, levels in parts])
     used = model.trees.feature
-    trees = replace(
-        model.trees, feature=np.where(used == LEAF, LEAF, kept.searchsorted(used)).astype(np.int32)
-    )
-    return replace(model, schema=narrow, features=features, trees=trees)
+    renumbered = np.where(used == LEAF, LEAF, kept.searchsorted(used)).astype(np.int32)
+    return replace(model, schema=narrow, features=features, trees=replace(model.trees, feature=renumbered))
 
 
 def running_means(outputs: Iterator[NDArray[np.float64]]) -> Iterator[NDArray[np.float64]]:

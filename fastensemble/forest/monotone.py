@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.forest.pruning import parents_of
+from fastensemble.forest.members import parents_of
 from fastensemble.model.trees import Trees
 from fastensemble_kernels.cpu.forest.monotone import Member, Pair, Reshaping, Span, make_monotonic
 from fastensemble_kernels.cpu.forest.state import Entry

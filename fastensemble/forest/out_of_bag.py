@@ -29,11 +29,11 @@ def left_out_rows(order: TreeOrder, n_rows: int) -> NDArray[np.intp]:
 
 def in_bag_bits(orders: Sequence[TreeOrder], n_rows: int, n_threads: int) -> NDArray[np.uint8]:
     """(trees, bytes): a bit for each row that a tree drew."""
-    return np.stack(
-        map_in_threads(
-            lambda order: np.packbits(draws_of(order, n_rows) > 0, bitorder="little"), orders, n_threads
-        )
-    )
+
+    def bits_of(order: TreeOrder) -> NDArray[np.uint8]:
+        return np.packbits(draws_of(order, n_rows) > 0, bitorder="little")
+
+    return np.stack(map_in_threads(bits_of, orders, n_threads))
 
 
 def out_of_bag_predictions(
@@ -44,9 +44,8 @@ def out_of_bag_predictions(
     in_bag, n_votes = in_bag_bits(orders, n_rows, n_threads), np.zeros(n_rows, np.int32)
     for bits in in_bag:
         n_votes += np.unpackbits(~bits, count=n_rows, bitorder="little")
-    sums = Predictor(view.features, model.trees, model.baseline, 1).out_of_bag_sums(
-        view.table, in_bag, n_threads
-    )
+    predictor = Predictor(view.features, model.trees, model.baseline, 1)
+    sums = predictor.out_of_bag_sums(view.table, in_bag, n_threads)
     with np.errstate(invalid="ignore"):
         return sums / n_votes[:, None]
 

@@ -7,18 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.backends.forest_task import ForestTask
+from fastensemble.forest.members import parents_of
 from fastensemble.model.trees import Trees
 from fastensemble_kernels.cpu.heap import Heap
 from fastensemble_kernels.cpu.pruning import UNSETTLED, Blocks, Offer, price_splits
 from fastensemble_kernels.layout import LEAF, NODE_FIELDS
 from fastensemble_kernels.structs import Records
-
-
-def parents_of(tree: Trees) -> NDArray[np.int64]:
-    """By node. The root is its own parent."""
-    splits, parents = np.flatnonzero(tree.feature != LEAF), np.zeros(len(tree.feature), np.int64)
-    parents[tree.child[splits]] = parents[tree.child[splits] + 1] = splits
-    return parents
 
 
 def split_prices(tree: Trees) -> NDArray[np.float64]:

@@ -30,15 +30,16 @@ class TreeBags:
     n_threads: int
 
     def left_out(self) -> Iterator[LeftOut]:
-        for order, outputs in zip(
-            self.orders, outputs_by_tree(self.model, self.table, self.n_threads), strict=True
-        ):
+        by_tree = outputs_by_tree(self.model, self.table, self.n_threads)
+        for order, outputs in zip(self.orders, by_tree, strict=True):
             rows = left_out_rows(order, len(self.examples))
             yield rows, outputs[rows]
 
 
 @dataclass(frozen=True)
 class MemberBags:
+    """The same for members that are not our trees."""
+
     orders: list[TreeOrder]
     examples: Examples
     members: list[Any]

@@ -2,50 +2,26 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from fastensemble.boosting.estimators import GradientBoostingRegressor
-from fastensemble.classifier import likeliest
 from fastensemble.data.targets import encode_labels, read_numbers, read_weights
 from fastensemble.forest.out_of_bag import out_of_bag_means
 from fastensemble.inspection.bags import bags_of
 from fastensemble.inspection.examples import offset_arguments, read_examples, several_outputs
+from fastensemble.inspection.metrics import Metric
 from fastensemble.meta.committee import Committee
 from fastensemble.meta.folds import SPLITTER, splits_of
 from fastensemble.meta.learners import required_weight_keyword
 from fastensemble.meta.stacking import Stacking
 from fastensemble.meta.user_data import UserData, indexable_table, part_of, row_count, rows_of_parameters
-from fastensemble.parameters import CALLABLE, check_argument, one_of
+from fastensemble.parameters import check_argument, one_of
 
 Floats = NDArray[np.float64]
-TINIEST_PROBABILITY = 1e-15
-
-
-def _own_probability(target: NDArray[Any], probabilities: Floats) -> Floats:
-    return np.take_along_axis(probabilities, target.astype(np.intp)[..., None], axis=-1)[..., 0]
-
-
-def _pinball_losses(levels: Floats, target: Floats, predicted: Floats) -> Floats:
-    excess = target.reshape(len(target), -1) - predicted.reshape(len(target), -1)
-    return np.maximum(levels * excess, (levels - 1) * excess)
-
-
-# Each row's error, for each of its outputs. The first of each table is the default.
-CLASS_METRICS = {
-    "error_rate": lambda target, classes: classes != target,
-    "log_loss": lambda target, p: -np.log(np.maximum(_own_probability(target, p), TINIEST_PROBABILITY)),
-    "brier": lambda target, p: ((p**2).sum(axis=-1) - 2 * _own_probability(target, p) + 1) / 2,
-}
-NUMBER_METRICS = {
-    "squared_error": lambda target, predicted: (target - predicted) ** 2,
-    "absolute_error": lambda target, predicted: np.abs(target - predicted),
-}
 
 
 @dataclass(frozen=True)
@@ -104,31 +80,24 @@ def error_curve(
         The rows' offset, for boosting.
     """
     check_argument("cv", cv, SPLITTER | one_of("oob", "auto", None))
-    scorer, options = _Scorer.of(estimator, metric), offset_arguments(estimator, offset)
+    judge, options = Metric.of(estimator, metric), offset_arguments(estimator, offset)
     if not one_of("oob", None).test(cv):
         data, classes = read_examples(estimator, X, y, sample_weight)
         curves = [
-            _fold_errors(estimator, scorer, data, classes, groups, options, *split)
+            _fold_errors(estimator, judge, data, classes, groups, options, *split)
             for split in splits_of(None if isinstance(cv, str) else cv, data, groups, 0)
         ]
         longest = max(map(len, curves))
         padded = [np.pad(curve, (0, longest - len(curve)), "edge") for curve in curves]
-        return ErrorCurve(np.array(padded), scorer.name, "cross-validated")
+        return ErrorCurve(np.array(padded), judge.name, "cross-validated")
     if groups is not None:
         raise ValueError(f"groups has no effect with cv={cv!r}. Leave it out, or give cv a number of folds.")
     check_is_fitted(estimator)
     if cv == "oob":
-        return ErrorCurve(
-            _out_of_bag_errors(estimator, scorer, X, y, sample_weight)[None], scorer.name, "out-of-bag"
-        )
-    n_rows, classes = row_count(indexable_table(X)), getattr(estimator, "classes_", None)
-    if outputs := several_outputs(estimator):
-        target: NDArray[Any] = outputs.read(y, n_rows)
-    else:
-        target = read_numbers(y, n_rows) if classes is None else encode_labels(y, classes, n_rows)
-    weights, stages = read_weights(sample_weight, n_rows), _stages(estimator, X, scorer, options)
-    errors = [scorer(target, scorer.encoded(stage, classes, classes), weights, classes) for stage in stages]
-    return ErrorCurve(np.array([errors]), scorer.name, "held-out")
+        errors = _out_of_bag_errors(estimator, judge, X, y, sample_weight)
+        return ErrorCurve(errors[None], judge.name, "out-of-bag")
+    errors = _held_out_errors(estimator, judge, X, y, sample_weight, options)
+    return ErrorCurve(errors[None], judge.name, "held-out")
 
 
 def best_n_estimators(estimator: Any, X: Any, y: Any, *, cv: Any = "auto", **options: Any) -> int:
@@ -136,72 +105,32 @@ def best_n_estimators(estimator: Any, X: Any, y: Any, *, cv: Any = "auto", **opt
     return error_curve(estimator, X, y, cv=cv, **options).best_n_estimators
 
 
-@dataclass(frozen=True)
-class _Scorer:
-    name: str
-    by_row: Callable[..., NDArray[Any]] | None
-    function: Callable[..., float] | None = None
-
-    @classmethod
-    def of(cls, estimator: Any, metric: Any) -> "_Scorer":
-        known: dict[str, Any] = CLASS_METRICS if is_classifier(estimator) else NUMBER_METRICS
-        if isinstance(estimator, GradientBoostingRegressor) and estimator.loss == "quantile":
-            pinball = {"pinball_loss": partial(_pinball_losses, np.array(estimator.alphas))}
-            known = pinball if np.ndim(estimator.alpha) else pinball | known
-        check_argument("metric", metric, one_of(*known, None) | CALLABLE)
-        if callable(metric):
-            return cls(getattr(metric, "__name__", "error"), None, metric)
-        name = metric or next(iter(known))
-        return cls(name, known[name])
-
-    @property
-    def method(self) -> str:
-        return "predict_proba" if self.name in ("log_loss", "brier") and self.by_row else "predict"
-
-    def encoded(self, stage: NDArray[Any], own_classes: Any, classes: Any) -> NDArray[Any]:
-        """A prediction by position among `classes`, of which the model may have seen only some."""
-        if classes is None:
-            return stage
-        if isinstance(classes, list):
-            if self.method == "predict":
-                return stage == np.array([pair[1] for pair in own_classes], stage.dtype)
-            return np.stack(list(stage), axis=1)
-        if self.method == "predict":
-            return encode_labels(stage, classes, len(stage))
-        probabilities = np.zeros((len(stage), len(classes)))
-        probabilities[:, encode_labels(own_classes, classes, len(own_classes))] = stage
-        return probabilities
-
-    def __call__(self, target: NDArray[Any], predicted: NDArray[Any], weights: Any, classes: Any) -> float:
-        if self.by_row is not None:
-            errors = self.by_row(target, predicted).reshape(len(target), -1).mean(axis=1)
-            return float(np.average(errors, weights=weights))
-        assert self.function is not None
-        labelled = [_labelled(each, classes) for each in (target, predicted)]
-        return float(self.function(*labelled, **({} if weights is None else {"sample_weight": weights})))
-
-
-def _labelled(values: NDArray[Any], classes: Any) -> NDArray[Any]:
-    if classes is None:
-        return values
-    return likeliest(classes, values) if isinstance(classes, list) else classes[values]
-
-
-def _stages(estimator: Any, X: Any, scorer: _Scorer, options: dict[str, Any]) -> Iterator[NDArray[Any]]:
+def _stages(estimator: Any, X: Any, judge: Metric, options: dict[str, Any]) -> Iterator[NDArray[Any]]:
     if isinstance(estimator, Stacking):
         raise ValueError(
             "A stack needs a new final estimator for each number of members. Give cv a number of folds."
         )
-    if not hasattr(estimator, f"staged_{scorer.method}"):
-        raise TypeError(
-            f"metric={scorer.name!r} needs staged_{scorer.method}, which {estimator!r:.80} lacks."
-        )
-    return getattr(estimator, f"staged_{scorer.method}")(X, **options)
+    if not hasattr(estimator, f"staged_{judge.method}"):
+        raise TypeError(f"metric={judge.name!r} needs staged_{judge.method}, which {estimator!r:.80} lacks.")
+    return getattr(estimator, f"staged_{judge.method}")(X, **options)
+
+
+def _held_out_errors(
+    estimator: Any, judge: Metric, X: Any, y: Any, sample_weight: Any, options: dict[str, Any]
+) -> Floats:
+    n_rows, classes = row_count(indexable_table(X)), getattr(estimator, "classes_", None)
+    if outputs := several_outputs(estimator):
+        target: NDArray[Any] = outputs.read(y, n_rows)
+    else:
+        target = read_numbers(y, n_rows) if classes is None else encode_labels(y, classes, n_rows)
+    weights, stages = read_weights(sample_weight, n_rows), _stages(estimator, X, judge, options)
+    encoded = (judge.encoded(stage, classes, classes) for stage in stages)
+    return np.array([judge(target, stage, weights, classes) for stage in encoded])
 
 
 def _fold_errors(
     estimator: Any,
-    scorer: _Scorer,
+    judge: Metric,
     data: UserData,
     classes: Any,
     groups: Any,
@@ -219,14 +148,14 @@ def _fold_errors(
     stages: Iterator[NDArray[Any]]
     if isinstance(model, Stacking):
         stacks = model._smaller_stacks(X_train, data.y[train], **arguments)
-        model, stages = stacks[0], (getattr(stack, scorer.method)(X_test) for stack in stacks)
+        model, stages = stacks[0], (getattr(stack, judge.method)(X_test) for stack in stacks)
     else:
-        stages = _stages(model.fit(X_train, data.y[train], **arguments), X_test, scorer, test_options)
-    encoded = (scorer.encoded(stage, getattr(model, "classes_", None), classes) for stage in stages)
-    return np.array([scorer(tested.target, stage, tested.weights, classes) for stage in encoded])
+        stages = _stages(model.fit(X_train, data.y[train], **arguments), X_test, judge, test_options)
+    encoded = (judge.encoded(stage, getattr(model, "classes_", None), classes) for stage in stages)
+    return np.array([judge(tested.target, stage, tested.weights, classes) for stage in encoded])
 
 
-def _out_of_bag_errors(estimator: Any, scorer: _Scorer, X: Any, y: Any, sample_weight: Any) -> Floats:
+def _out_of_bag_errors(estimator: Any, judge: Metric, X: Any, y: Any, sample_weight: Any) -> Floats:
     """A row counts from the first member that did not draw it."""
     bags, classes = bags_of(estimator, X, y, sample_weight, "cv='oob'"), getattr(estimator, "classes_", None)
     errors = []
@@ -236,9 +165,9 @@ def _out_of_bag_errors(estimator: Any, scorer: _Scorer, X: Any, y: Any, sample_w
         predicted: NDArray[Any] = means[rows]
         if isinstance(classes, list):
             predicted = np.stack([1 - predicted, predicted], axis=-1)
-        if scorer.method == "predict":
-            predicted = (
-                predicted.reshape(scored.target.shape) if classes is None else predicted.argmax(axis=-1)
-            )
-        errors.append(scorer(scored.target, predicted, scored.user_weights, classes) if len(rows) else np.nan)
+        if classes is None:
+            predicted = predicted.reshape(scored.target.shape)
+        elif judge.method == "predict":
+            predicted = predicted.argmax(axis=-1)
+        errors.append(judge(scored.target, predicted, scored.user_weights, classes) if len(rows) else np.nan)
     return np.array(errors)

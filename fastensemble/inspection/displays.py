@@ -12,7 +12,7 @@ from fastensemble.inspection.curves import ErrorCurve, error_curve
 from fastensemble.inspection.importance import importances
 from fastensemble.inspection.margin import margins
 from fastensemble.parameters import NONE, check_argument, integer, number, one_of
-from fastensemble.tree.outline import plain
+from fastensemble.tree.names import plain
 
 Floats = NDArray[np.float64]
 _IMPORTANCE_LABELS = {
@@ -22,7 +22,7 @@ _IMPORTANCE_LABELS = {
 }
 
 
-class _Display:
+class Display:
     """After `plot`, `ax_` and `figure_` hold what was drawn on."""
 
     def _axes(self, ax: Any, **size: Any) -> Any:
@@ -46,7 +46,7 @@ def _legend_label(name: Any) -> str:
 
 
 @dataclass(eq=False)
-class ImportanceDisplay(_Display):
+class ImportanceDisplay(Display):
     """Bars for one `kind` of the `importances`, the largest on top."""
 
     importances: Mapping[str, Any]
@@ -69,9 +69,8 @@ class ImportanceDisplay(_Display):
         return cls(importances(estimator, X, y, **options), kind).plot(ax, max_columns=max_columns)
 
     def plot(self, ax: Any = None, *, max_columns: int | None = 20) -> Self:
-        check_argument(
-            "kind", self.kind, one_of(*(kind for kind in _IMPORTANCE_LABELS if kind in self.importances))
-        )
+        kinds = [kind for kind in _IMPORTANCE_LABELS if kind in self.importances]
+        check_argument("kind", self.kind, one_of(*kinds))
         check_argument("max_columns", max_columns, integer(1) | NONE)
         values, names = np.asarray(self.importances[self.kind]), self.importances["column"]
         shown = np.argsort(-values, kind="stable")[:max_columns][::-1]
@@ -87,7 +86,7 @@ class ImportanceDisplay(_Display):
 
 
 @dataclass(eq=False)
-class ErrorCurveDisplay(_Display):
+class ErrorCurveDisplay(Display):
     """Error against the number of members, by name. A dot is a minimum, and a band one standard error."""
 
     curves: Mapping[str, ErrorCurve]
@@ -106,27 +105,19 @@ class ErrorCurveDisplay(_Display):
         return cls.from_estimators({name or type(estimator).__name__: estimator}, X, y, **options)
 
     def plot(self, ax: Any = None) -> Self:
-        metrics, sources = (
-            {getattr(each, name) for each in self.curves.values()} for name in ("metric", "source")
-        )
+        metrics = {curve.metric for curve in self.curves.values()}
+        sources = {curve.source for curve in self.curves.values()}
         if len(metrics) != 1:
             raise ValueError(f"The curves must share one metric, but have {sorted(metrics)}.")
         ax, self.lines_ = self._axes(ax), []
         for name, curve in self.curves.items():
             label = _legend_label(name if len(sources) == 1 else f"{name} ({curve.source})")
             counts, errors, spread = curve.n_estimators, curve.errors, curve.standard_errors
-            self.lines_ += ax.plot(
-                counts, errors, "o-", label=label, markevery=[curve.best_n_estimators - 1], ms=5
-            )
+            [line] = ax.plot(counts, errors, "o-", label=label, markevery=[curve.best_n_estimators - 1], ms=5)
+            self.lines_.append(line)
             if spread is not None:
-                ax.fill_between(
-                    counts,
-                    errors - spread,
-                    errors + spread,
-                    color=self.lines_[-1].get_color(),
-                    alpha=0.15,
-                    lw=0,
-                )
+                band = {"color": line.get_color(), "alpha": 0.15, "lw": 0}
+                ax.fill_between(counts, errors - spread, errors + spread, **band)
         if ax.get_xscale() == "linear":
             ax.locator_params(axis="x", integer=True)
         y_label = f"{sources.pop() if len(sources) == 1 else ''} {metrics.pop().replace('_', ' ')}"
@@ -134,7 +125,7 @@ class ErrorCurveDisplay(_Display):
 
 
 @dataclass(eq=False)
-class MarginDisplay(_Display):
+class MarginDisplay(Display):
     """The cumulative distribution of `margins`, by name. Its height left of 0 is the error rate."""
 
     margins: Mapping[str, Floats]
@@ -162,7 +153,7 @@ class MarginDisplay(_Display):
 
 
 @dataclass(eq=False)
-class MarginLossDisplay(_Display):
+class MarginLossDisplay(Display):
     """The 0-1, exponential and deviance losses against the margin y * f(x), for y of -1 or 1.
 
     f is half the log-odds, and the deviance is in bits, so that both smooth losses pass through (0, 1).

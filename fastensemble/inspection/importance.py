@@ -9,13 +9,13 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from fastensemble.base import TreeEstimator
-from fastensemble.inspection.bags import TreeBags, bags_of
-from fastensemble.inspection.permutation import member_rises, tree_rises
+from fastensemble.inspection.bags import bags_of
+from fastensemble.inspection.permutation import permutation_importances
 from fastensemble.meta.base import MetaEstimator
 from fastensemble.meta.copies import Copies
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.randomness import seed_from
-from fastensemble.tree.outline import column_names
+from fastensemble.tree.names import column_names
 from fastensemble.uncertainty.conformal import ConformalRegressor
 from fastensemble_kernels.layout import LEAF
 
@@ -54,21 +54,10 @@ def importances(
     if (splits := _split_counts(estimator)) is not None:
         table.splits = splits
     if X is not None or y is not None or sample_weight is not None:
-        bags, seed = (
-            bags_of(estimator, X, y, sample_weight, "Permutation importance"),
-            seed_from(random_state),
+        bags = bags_of(estimator, X, y, sample_weight, "Permutation importance")
+        table.update(
+            permutation_importances(bags, schema.n_columns, is_classifier(estimator), seed_from(random_state))
         )
-        if isinstance(bags, TreeBags):
-            rises = tree_rises(bags, schema.n_columns, is_classifier(estimator), seed)
-        else:
-            rises = member_rises(bags, schema.n_columns, seed)
-        if len(rises) < 2:
-            raise ValueError(
-                "Permutation importance needs two members with two out-of-bag rows each. Add some."
-            )
-        unit = np.abs(rises).max() or 1.0  # squares of squared errors could overflow
-        table.permutation = rises.mean(axis=0)
-        table.permutation_se = (rises / unit).std(axis=0, ddof=1) * unit / np.sqrt(len(rises))
     if len(table) == 1:
         raise TypeError(
             f"The members of this {type(estimator).__name__} report no importances. For bagging, pass "

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastensemble.data.targets import encode_labels
 from fastensemble.inspection.examples import offset_arguments, several_outputs
-from fastensemble.meta.adaboost import AdaBoostClassifier
+from fastensemble.meta.adaboost_samme import AdaBoostClassifier
 from fastensemble.meta.voting import VotingClassifier
 
 

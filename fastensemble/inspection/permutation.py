@@ -26,7 +26,22 @@ Floats = NDArray[np.float64]
 BLOCK_CELLS, FEWEST_BLOCK_ROWS = 2**22, 512  # rows are shuffled within random blocks, which bounds the memory
 
 
-def tree_rises(bags: TreeBags, n_columns: int, classifies: bool, seed: int) -> Floats:
+def permutation_importances(
+    bags: TreeBags | MemberBags, n_columns: int, classifies: bool, seed: int
+) -> dict[str, Floats]:
+    """By column: the mean rise over the members, and its standard error."""
+    if isinstance(bags, TreeBags):
+        rises = _tree_rises(bags, n_columns, classifies, seed)
+    else:
+        rises = _member_rises(bags, n_columns, seed)
+    if len(rises) < 2:
+        raise ValueError("Permutation importance needs two members with two out-of-bag rows each. Add some.")
+    unit = np.abs(rises).max() or 1.0  # squares of squared errors could overflow
+    standard_errors = (rises / unit).std(axis=0, ddof=1) * unit / np.sqrt(len(rises))
+    return {"permutation": rises.mean(axis=0), "permutation_se": standard_errors}
+
+
+def _tree_rises(bags: TreeBags, n_columns: int, classifies: bool, seed: int) -> Floats:
     """(members, columns), without the members that have fewer than two rows to shuffle."""
     n_rows, n_trees, n_used = len(bags.examples), len(bags.orders), bags.model.predictor.n_used
     in_bag = in_bag_bits(bags.orders, n_rows, bags.n_threads)
@@ -42,9 +57,8 @@ def tree_rises(bags: TreeBags, n_columns: int, classifies: bool, seed: int) -> F
     shuffled = np.random.default_rng(key_for(seed, "shuffle")).permutation(n_rows)
     n_blocks = -(-n_rows // max(BLOCK_CELLS // max(n_used, 1), FEWEST_BLOCK_ROWS))
     for block in np.array_split(shuffled, n_blocks):
-        map_in_threads(
-            partial(try_tree, _trial(bags, block, classifies), block), range(n_trees), bags.n_threads
-        )
+        trial = _trial(bags, block, classifies)
+        map_in_threads(partial(try_tree, trial, block), range(n_trees), bags.n_threads)
     return rises[totals > 0] / totals[totals > 0, None]
 
 
@@ -70,7 +84,7 @@ def _trial(bags: TreeBags, block: NDArray[np.intp], classifies: bool) -> Trial:
     )
 
 
-def member_rises(bags: MemberBags, n_columns: int, seed: int) -> Floats:
+def _member_rises(bags: MemberBags, n_columns: int, seed: int) -> Floats:
     """The same for any learner, at the cost of one prediction for each member and column."""
     data, generator, rises = bags.data, np.random.default_rng(key_for(seed, "shuffle")), []
 
@@ -87,9 +101,8 @@ def member_rises(bags: MemberBags, n_columns: int, seed: int) -> Floats:
         X, rise = part_of(data.X, rows, order.columns), np.zeros(n_columns)
         unshuffled = error(member, X, rows)
         for place, column in enumerate(range(n_columns) if order.columns is None else order.columns.tolist()):
-            rise[column] = (
-                error(member, _shuffled(X, place, generator.permutation(len(rows))), rows) - unshuffled
-            )
+            shuffled = _shuffled(X, place, generator.permutation(len(rows)))
+            rise[column] = error(member, shuffled, rows) - unshuffled
         rises.append(rise)
     return np.reshape(rises, (-1, n_columns))
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import sklearn
 from sklearn.base import RegressorMixin
 
+from fastensemble.meta.adaboost import AdaBoost, Floats, Round, Trainer
 from fastensemble.meta.copies import COPIES_PARAMETERS
-from fastensemble.meta.rounds import AdaBoost, Floats, Round, Trainer
 from fastensemble.parameters import one_of, parameter
 from fastensemble.randomness import key_for
 from fastensemble.tree.estimators import DecisionTreeRegressor
@@ -59,20 +58,13 @@ class AdaBoostRegressor(RegressorMixin, AdaBoost):
         self._fitted_members()
         return self._medians(X, range(1, len(self.estimator_weights_) + 1))
 
-    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
-        """R^2 after each round."""
-        return (
-            sklearn.metrics.r2_score(y, stage, sample_weight=sample_weight)
-            for stage in self.staged_predict(X)
-        )
-
     def _default_learner(self) -> Any:
         return DecisionTreeRegressor(max_depth=3)
 
     def _round(self, trainer: Trainer, index: int, weights: Floats, seed: int) -> Round:
         generator = np.random.default_rng(key_for(seed, "bag", index))
         rows = generator.choice(len(weights), len(weights), p=weights / weights.sum())
-        member, outputs = trainer.fit(index, None, np.bincount(rows, minlength=len(weights)).astype(np.int32))
+        member, outputs = trainer.fit_drawn(index, np.bincount(rows, minlength=len(weights)).astype(np.int32))
         misses = np.abs(outputs[:, 0] - trainer.examples.target)
         losses = _LOSSES[self.loss](misses / (misses.max() or 1.0))
         error = float(np.average(losses, weights=weights))

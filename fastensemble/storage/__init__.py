@@ -4,9 +4,10 @@ import os
 from typing import Any
 
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
+from fastensemble.base import TreeEstimator
+from fastensemble.meta.base import MetaEstimator
 from fastensemble.storage.container import read_file, write_file
 from fastensemble.storage.errors import ModelFileError, require
 from fastensemble.storage.objects import decode, encode
@@ -31,16 +32,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     try:
         estimator = decode(*read_file(path))
-        require(isinstance(estimator, BaseEstimator), "it holds no estimator")
-        require(_is_fitted(estimator), "its estimator is not fitted")
+        require(isinstance(estimator, TreeEstimator | MetaEstimator), "it holds no estimator")
+        require(estimator.__sklearn_is_fitted__(), "its estimator is not fitted")
     except ModelFileError as error:
         raise ModelFileError(f"Cannot load {os.fspath(path)!r}: {error}.") from error.__cause__
     return estimator
-
-
-def _is_fitted(estimator: Any) -> bool:
-    try:
-        check_is_fitted(estimator)
-    except NotFittedError:
-        return False
-    return True

@@ -7,7 +7,7 @@ from sklearn.base import is_classifier
 
 from fastensemble.data.bins import MAX_ROWS
 from fastensemble.data.schema import Schema
-from fastensemble.meta.adaboost import AdaBoostClassifier
+from fastensemble.meta.adaboost_samme import AdaBoostClassifier
 from fastensemble.meta.bagging import Bagging
 from fastensemble.meta.committee import Committee
 from fastensemble.meta.copies import Copies, is_our_tree
@@ -15,7 +15,7 @@ from fastensemble.meta.stacking import Stacking
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.storage.errors import is_int_in, require, require_array
 from fastensemble.storage.estimator_checks import check_classes, check_columns, check_seed, require_texts
-from fastensemble.storage.model_checks import all_below
+from fastensemble.storage.model_checks import MAX_COUNT, all_below
 from fastensemble.uncertainty.conformal import QUANTILE_MODEL, ConformalRegressor, require_quantiles
 from fastensemble_kernels.layout import LEAF
 
@@ -75,7 +75,10 @@ def _check_bags(estimator: Any, n_members: int) -> None:
     if estimator._schema is None:
         require(all(each is None for each in (n_columns, *drawn)), "columns are drawn from no table")
         return
-    require(is_int_in(n_columns, *[estimator._schema.n_columns] * 2), "the bags have other columns")
+    require(
+        is_int_in(n_columns, 1, MAX_COUNT) and n_columns == estimator._schema.n_columns,
+        "the bags have other columns",
+    )
     for index, columns in enumerate(drawn):
         require_array("a member's columns", columns, np.int32, None)
         require(len(columns) and _are_positions(columns, n_columns), "a member's columns are out of range")
@@ -100,8 +103,11 @@ def _check_adaboost(estimator: Any, n_members: int) -> None:
             type(votes) is TreeEnsemble and len(votes.trees) == n_members,
             "the votes do not cover the members",
         )
-        n_votes = len(votes.baseline)
-        require(len(contenders) in (n_votes, 2 * (n_votes == 1)), "the votes do not cover the classes")
+        n_votes = len(votes.baseline)  # two classes share one
+        require(
+            len(contenders) == n_votes or (len(contenders), n_votes) == (2, 1),
+            "the votes do not cover the classes",
+        )
         # They read the table that the members' schema gives.
         require(
             (votes.schema.n_columns, votes.schema.level_counts)

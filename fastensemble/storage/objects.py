@@ -78,16 +78,11 @@ class _Encoder:
             stored = stored_types()[tag]
             with refusing_malformed(place):
                 stored.check(value)
-            state = stored.state_of(value).items()
-            return {
-                "type": tag,
-                "state": {name: self.value(item, f"{place}'s {name}") for name, item in state},
-            }
-        if (
-            type(value) in (np.ndarray, np.memmap)
-            or frames.is_pandas_index(value)
-            or frames.is_into_series(value)
-        ):
+            state = stored.state_of(value)
+            encoded = {name: self.value(item, f"{place}'s {name}") for name, item in state.items()}
+            return {"type": tag, "state": encoded}
+        is_series = frames.is_pandas_index(value) or frames.is_into_series(value)
+        if is_series or type(value) in (np.ndarray, np.memmap):
             return self._array(np.asarray(value), place)
         raise TypeError(
             f"Cannot save {place}: a model file holds no code and no outside objects, and this is "

@@ -15,7 +15,8 @@ from fastensemble.data.categories import FEW_LEVELS
 from fastensemble.data.outputs import Outputs
 from fastensemble.data.sources import is_collection
 from fastensemble.forest.grove import Grove, tree_order
-from fastensemble.forest.pruning import parents_of, split_prices
+from fastensemble.forest.members import depths_of, parents_of
+from fastensemble.forest.pruning import split_prices
 from fastensemble.forest.rules import (
     CLASS_CRITERION,
     NUMBER_CRITERION,
@@ -79,10 +80,7 @@ class DecisionTree(TreeRules):
         examples = grove.data.examples
         [tree] = grove.growing([tree_order(grove.data.seed, 0)], examples.weights, is_reshaped=False)
         loads = grove.loads_for(examples.weights)(np.ones(len(examples), np.int32))
-        target, values = (
-            examples.target.reshape(len(examples), -1),
-            tree.values[tree.child[grove.leaves(tree)]],
-        )
+        target, values = examples.target.reshape(len(examples), -1), grove.outputs(tree)
         if tree.n_shared:
             values = np.take_along_axis(values, target, axis=1)
         elif is_classifier(self):
@@ -120,10 +118,7 @@ class DecisionTree(TreeRules):
 
     def get_depth(self) -> int:
         """The most splits between the root and a leaf."""
-        tree, level, depth = self._model().trees, np.zeros(1, np.intp), 0
-        while len(left := tree.child[level[tree.feature[level] != LEAF]]):
-            level, depth = np.concatenate([left, left + 1]), depth + 1
-        return depth
+        return int(depths_of(self._model().trees).max())
 
     def _draws_thresholds(self) -> bool:
         return self.splitter == "random"
@@ -132,9 +127,8 @@ class DecisionTree(TreeRules):
         data = self._read_rows(X, y, sample_weight)
         # Ranking many levels by their own rows' targets would make a column of ids look perfect.
         codes = map(data.examples.table.column, data.schema.level_counts)
-        return Grove(
-            self, data, in_sample=all(len(np.unique(each[each > 0])) <= FEW_LEVELS for each in codes)
-        )
+        have_few_levels = all(len(np.unique(each[each > 0])) <= FEW_LEVELS for each in codes)
+        return Grove(self, data, in_sample=have_few_levels)
 
     def _holding(self, model: TreeEnsemble, classes: Any, outputs: Outputs | None = None) -> Self:
         """A copy that stands for one of an ensemble's trees."""

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.data.column import DATETIMES, DURATIONS, NUMBERS, TIME_KINDS, ZONED_DATETIMES
-from fastensemble.data.schema import Schema
-from fastensemble.forest.pruning import parents_of
+from fastensemble.data.column import DATETIMES, DURATIONS, TIME_KINDS, ZONED_DATETIMES
+from fastensemble.forest.members import parents_of
 from fastensemble.parameters import NONE, check_argument, integer
 from fastensemble.tree.estimators import DecisionTree
+from fastensemble.tree.names import column_names, plain
 from fastensemble_kernels.layout import LEAF, MISSING_BIN
 
 Codes = dict[int, NDArray[np.intp]]  # by categorical column: the levels that can reach a node
@@ -27,7 +27,7 @@ class Node:
     number: int
     parent: int
     depth: int
-    side: int
+    side: int  # 0 for its parent's first child, and 1 for the second
     share: float  # of the training weight
     value: NDArray[np.float64]
     n_leaves: int
@@ -35,21 +35,9 @@ class Node:
     missing_side: int | None  # None if the conditions say so themselves
 
 
-def column_names(schema: Schema, feature_names: Sequence[str] | None = None) -> list[str]:
-    names = schema.labels if feature_names is None else list(feature_names)
-    if names is None:
-        return [f"x{position}" for position in range(schema.n_columns)]
-    if len(names) != schema.n_columns:
-        raise ValueError(f"feature_names has {len(names)} names, but there are {schema.n_columns} columns.")
-    return list(map(str, names))
-
-
-def plain(text: Any) -> str:
-    """On one line, without control characters."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
-
-
 class Outline:
+    """Iterates over the nodes that are shown. The text and the plot only lay them out."""
+
     def __init__(
         self,
         estimator: Any,
@@ -76,7 +64,6 @@ class Outline:
             raise ValueError(
                 f"class_names has {len(self.classes)} names, but there are {len(classes)} classes."
             )
-        self.encodings = {column: (kind, origin) for column, kind, origin, _ in self.model.schema.encoded}
 
     def __iter__(self) -> Iterator[Node]:
         """Depth first, left before right."""
@@ -131,11 +118,8 @@ class Outline:
     def _split(self, node: int, codes: Codes) -> tuple[tuple[str, str], int | None, list[Codes]]:
         tree = self.model.trees
         column, edges, level_bins = self.model.features[tree.feature[node]]
-        name, threshold, missing_side = (
-            self.names[column],
-            int(tree.threshold[node]),
-            int(tree.missing_right[node]),
-        )
+        name = self.names[column]
+        threshold, missing_side = int(tree.threshold[node]), int(tree.missing_right[node])
         if len(level_bins):
             reaching = codes.get(column, np.arange(1, len(level_bins)))
             bins = level_bins[reaching]
@@ -149,15 +133,17 @@ class Outline:
             return (present, missing) if missing_side else (missing, present), None, [codes, codes]
         gaps = np.diff(edges[max(threshold - 2, 0) : threshold + 1])
         edge = float(edges[threshold - 1])
-        limit = self._quantity(
-            column, edge, THRESHOLD_ERROR * gaps.min() if len(gaps) else 4 * abs(np.spacing(edge))
-        )
+        tolerance = THRESHOLD_ERROR * gaps.min() if len(gaps) else 4 * abs(np.spacing(edge))
+        limit = self._quantity(column, edge, tolerance)
         return (f"{name} <= {limit}", f"{name} > {limit}"), missing_side, [codes, codes]
 
     def _among(self, column: int, codes: NDArray[np.intp]) -> str:
         if len(codes) == 0:
             return f"{self.names[column]} is missing"
-        levels, is_time = self.model.schema.levels(column), self.encodings[column][0] in TIME_KINDS
+        levels, is_time = (
+            self.model.schema.levels(column),
+            self.model.schema.encoding(column).kind in TIME_KINDS,
+        )
         shown = [levels[code - 1] for code in codes[: self.max_levels].tolist()]
         words = [self._quantity(column, float(level), 0) if is_time else plain(level) for level in shown]
         if len(codes) == 1:
@@ -166,7 +152,8 @@ class Outline:
         return f"{self.names[column]} in {{{', '.join(words)}{rest}}}"
 
     def _quantity(self, column: int, value: float, tolerance: float) -> str:
-        kind, origin = self.encodings.get(column, (NUMBERS, 0))
+        encoding = self.model.schema.encoding(column)
+        kind, origin = encoding.kind, encoding.origin
         if kind not in TIME_KINDS or not abs(origin + value) < LARGEST_SECONDS:
             return str(origin + int(value // 1)) if origin else _shortest(value, tolerance)
         microseconds = origin * 10**6 + round(value * 1e6)
@@ -175,9 +162,9 @@ class Outline:
         moment = str(np.datetime64(microseconds, "us")).rstrip("0").removesuffix(".")
         if kind == ZONED_DATETIMES:
             return moment.replace("T", " ") + " UTC"
-        return (
-            moment.removesuffix("T00:00:00").replace("T", " ") if kind == DATETIMES else moment.split("T")[1]
-        )
+        if kind == DATETIMES:
+            return moment.removesuffix("T00:00:00").replace("T", " ")
+        return moment.split("T")[1]  # a time of day
 
 
 def _likeliest(classes: Any, probabilities: NDArray[np.float64]) -> str:

@@ -12,6 +12,12 @@ from fastensemble.tree.outline import Node, Outline
 LINE_LETTERS, MOST_OUTPUTS = 20, 4
 FONT_SIZE = 9
 LEAF_INCHES, LINE_INCHES, BRANCH_INCHES, MOST_INCHES = 1.6, 0.16, 0.6, 40
+BRANCH_TEXT = {
+    "ha": "center",
+    "va": "center",
+    "color": "0.3",
+    "bbox": {"fc": "white", "ec": "none", "pad": 1},
+}
 
 
 def plot_tree(
@@ -36,11 +42,8 @@ def plot_tree(
     n_lines = 1 + max(label.count("\n") for label in labels.values())
     wanted = np.array([LEAF_INCHES * n_ends, (BRANCH_INCHES + LINE_INCHES * n_lines) * n_levels])
     if ax is None:
-        ax = (
-            pyplot()
-            .figure(figsize=tuple(np.minimum(wanted, MOST_INCHES)), layout="none")
-            .add_axes((0, 0, 1, 1))
-        )
+        figure = pyplot().figure(figsize=tuple(np.minimum(wanted, MOST_INCHES)), layout="none")
+        ax = figure.add_axes((0, 0, 1, 1))
     size = FONT_SIZE * min(1, *(ax.figure.get_size_inches() * ax.get_position().size / wanted))
     colours = _colours(nodes, bool(outline.classes))
     for node in nodes.values():
@@ -51,16 +54,7 @@ def plot_tree(
             start = across[node.parent]
             answer = ("yes", "no")[node.side] + ", missing" * (nodes[node.parent].missing_side == node.side)
             ax.plot([start, x], [y - 1, y], color="0.6", linewidth=1)
-            ax.text(
-                (start + x) / 2,
-                y - 0.48,
-                answer,
-                ha="center",
-                va="center",
-                size=size * 0.85,
-                color="0.3",
-                bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
-            )
+            ax.text((start + x) / 2, y - 0.48, answer, size=size * 0.85, **BRANCH_TEXT)
     ax.set(xlim=(-0.5, n_ends - 0.5), ylim=(n_levels - 0.5, -0.5))
     ax.set_axis_off()
     return ax

@@ -24,15 +24,14 @@ TAIL_STEPS, TAIL_PASSES = 16, 4
 
 @dataclass(frozen=True)
 class GivenRows(UserData):
+    """The user's rows with their offset."""
+
     offset: Floats | None = None
 
     def with_offset(self, offset: Any) -> Self:
         if offset is None:
             return self
         return replace(self, offset=read_offset(offset, len(self.given), 1, IDENTITY)[:, 0])
-
-    def offset_of(self, rows: NDArray[np.intp]) -> Floats | None:
-        return None if self.offset is None else self.offset[rows]
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,10 @@ class Calibration:
 
     @classmethod
     def of(cls, data: GivenRows, rows: NDArray[np.intp], groups: Any, coverage: float, advice: str) -> Self:
-        """A new row, or its whole group, counts as one more that is missed. Its weight is taken to be that of
-        a row or group drawn in proportion to weight, which makes it exact if all weigh the same.
+        """The share that is needed allows for one more row, or group, which is missed.
+
+        That one's weight is taken to be that of one drawn in proportion to weight. With equal weights, this
+        is the exact rule of conformal prediction.
         """
         given = data.given.take(rows)
         weights = np.ones(len(rows)) if given.weights is None else given.weights / given.weights.max()
@@ -64,7 +65,7 @@ class Calibration:
                 f"coverage={coverage!r} needs at least {fewest} calibration {noun}s, but there are "
                 f"{count}{uneven if count >= fewest else ''}. {advice}, or lower coverage."
             )
-        X, offset = part_of(data.X, rows), data.offset_of(rows)
+        X, offset = part_of(data.X, rows), None if data.offset is None else data.offset[rows]
         return cls(X, offset, given.target, weights, share * weights.sum(), n_effective)
 
     def margin(self, low: Floats, high: Floats) -> float:

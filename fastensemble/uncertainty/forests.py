@@ -1,6 +1,6 @@
 """What turns a forest of numbers into a quantile regression forest."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,13 @@ from fastensemble.data.training import TrainingSet
 from fastensemble.data.weights import relative_weights
 from fastensemble.forest.base import Forest
 from fastensemble.forest.grove import Grove
+from fastensemble.forest.members import some_trees
 from fastensemble.model.ensemble import TreeEnsemble
-from fastensemble.model.predictor import Predictor
 from fastensemble.model.trees import Trees
 from fastensemble.parameters import BOOLEAN, Accepted, check_argument, number, parameter
 from fastensemble.threads import thread_count
 from fastensemble.uncertainty.leaf_targets import LeafTargets, forest_quantiles
 from fastensemble.uncertainty.row_sketch import sketch_attribute
-from fastensemble_kernels.layout import NODE_FIELDS
 
 STORE_TARGETS = """\
     store_targets : bool, default=False
@@ -57,7 +56,8 @@ class QuantileForest(Forest):
             )
         outputs = vars(self)["leaf_targets_"]
         found = forest_quantiles(model, outputs, self._read(X), levels.ravel(), thread_count(self.n_jobs))
-        return found.reshape(len(found), *[len(outputs)] * (len(outputs) > 1), *levels.shape)
+        found = found.reshape(len(found), len(outputs), *levels.shape)
+        return found if len(outputs) > 1 else found[:, 0]
 
     def _read_training_set(self, *arguments: Any, **options: Any) -> TrainingSet:
         data = super()._read_training_set(*arguments, **options)
@@ -73,7 +73,10 @@ class QuantileForest(Forest):
         outputs = vars(self)["leaf_targets_"]
         if model is not earlier:
             first = len(earlier.trees)
-            added = _leaf_targets(grove, _added_trees(model, first, len(grove.features)), orders[first:])
+            # The new trees were grown on the grove's features, which are the model's last.
+            trees = some_trees(model.trees, first, len(model.trees))
+            trees = trees.with_features_from(len(grove.features) - len(model.features))
+            added = _leaf_targets(grove, trees, orders[first:])
             outputs = tuple(map(LeafTargets.followed_by, outputs, added))
         return sketch | {"leaf_targets_": outputs}
 
@@ -92,9 +95,8 @@ class QuantileForest(Forest):
 
 def _leaf_targets(grove: Grove, trees: Trees, orders: list[TreeOrder]) -> tuple[LeafTargets, ...]:
     """A row counts as it did in the leaf's mean: by its draws, and where its encoded categories sent it."""
-    examples, view = grove.data.examples, grove.view
-    predictor = Predictor(view.features, trees, np.zeros(trees.values.shape[1]), 1)
-    leaves, weights = predictor.leaves(view.table, grove.n_threads), relative_weights(examples.weights)
+    examples = grove.data.examples
+    leaves, weights = grove.leaves(trees), relative_weights(examples.weights)
 
     def weights_in(tree: int) -> NDArray[Any]:
         return draws_of(orders[tree], len(examples)) * (1.0 if weights is None else weights)
@@ -103,13 +105,3 @@ def _leaf_targets(grove: Grove, trees: Trees, orders: list[TreeOrder]) -> tuple[
         LeafTargets.of(leaves, np.diff(trees.start), target, weights_in, grove.n_threads)
         for target in examples.target.reshape(len(examples), -1).T
     )
-
-
-def _added_trees(model: TreeEnsemble, first_tree: int, n_features: int) -> Trees:
-    """The last trees as they were grown, on the model's last `n_features` features."""
-    trees, first_node = model.trees, model.trees.start[first_tree]
-    nodes = {name: getattr(trees, name)[first_node:] for name in NODE_FIELDS}
-    added = replace(
-        trees, start=trees.start[first_tree:] - first_node, output=trees.output[first_tree:], **nodes
-    )
-    return added.with_features_from(n_features - len(model.features))

@@ -131,7 +131,6 @@ def forest_quantiles(
             out[rows, output] = targets.quantiles(model.trees.start, leaves, ascending, checkpoint)[:, places]
 
     n_threads = min(n_threads, 1 + table.n_rows * n_trees // THREADED_LEAVES)
-    map_interruptibly(
-        fill_range, row_ranges(table.n_rows, n_threads, BATCH_LEAVES // n_trees + 1, 1), n_threads
-    )
+    ranges = row_ranges(table.n_rows, n_threads, BATCH_LEAVES // n_trees + 1, 1)
+    map_interruptibly(fill_range, ranges, n_threads)
     return out

@@ -124,10 +124,8 @@ def find_quantiles(
     """
     for row in range(n_rows):
         own, whole = leaves + row * n_trees, 0.0
-        following, next_but_one = (
-            leaves + min(row + 1, n_rows - 1) * n_trees,
-            leaves + min(row + 2, n_rows - 1) * n_trees,
-        )
+        following = leaves + min(row + 1, n_rows - 1) * n_trees
+        next_but_one = leaves + min(row + 2, n_rows - 1) * n_trees
         for tree in range(n_trees):
             prefetch(entries.start + (roots[tree] + next_but_one[tree]))
             first = entries.start[roots[tree] + following[tree]]

@@ -45,10 +45,8 @@ def boosted_trees(
     scores = Outputs(width, outputs.labels if outputs else None) if width > 1 else None
 
     def make(number: int) -> DecisionTreeRegressor:
-        tree = one_tree(model, number).trees
-        alone = replace(tree, output=np.zeros(1, np.int32))
-        return DecisionTreeRegressor(n_jobs=n_jobs)._holding(
-            replace(model, trees=alone, baseline=np.zeros(width)), None, scores
-        )
+        tree = replace(one_tree(model, number).trees, output=np.zeros(1, np.int32))
+        alone = replace(model, trees=tree, baseline=np.zeros(width))
+        return DecisionTreeRegressor(n_jobs=n_jobs)._holding(alone, None, scores)
 
     return TreeViews(np.arange(len(model.trees)).reshape(-1, trees_per_round), make)
