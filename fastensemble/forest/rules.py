@@ -14,7 +14,6 @@ from fastensemble.data.training import TrainingSet
 from fastensemble.losses import regression_loss
 from fastensemble.parameters import (
     CHECKED_LATER,
-    FRACTION,
     MAX_FEATURES,
     NONE,
     integer,
@@ -53,7 +52,7 @@ def rule_parameters(max_features: str) -> str:
 @dataclass(repr=False, eq=False)
 class TreeRules(TreeEstimator):
     max_features: Any = parameter(None, MAX_FEATURES)
-    min_samples_leaf: float = parameter(1, integer(1) | FRACTION)
+    min_samples_leaf: float = parameter(1, integer(1) | number(0, 1, "()"))
     min_weight_fraction_leaf: float = parameter(0.0, number(0, 0.5, "[]"))
     max_leaf_nodes: int | None = parameter(None, integer(2) | NONE)
     min_impurity_decrease: float = parameter(0.0, number(0))

@@ -51,8 +51,8 @@ from fastensemble_kernels.cpu.hashing import deal_rows
 from fastensemble_kernels.cpu.links import IDENTITY
 
 BAGS_TO_A_DECK = 10
-COLUMN_PARAMETERS = ("categorical_features", "monotonic_cst", "interaction_cst")
-COLUMN_PARAMETERS += ("monotone_constraints", "interaction_constraints")  # LightGBM's and XGBoost's
+COLUMN_PARAMETERS = ["categorical_features", "monotonic_cst", "interaction_cst"]
+COLUMN_PARAMETERS += ["monotone_constraints", "interaction_constraints"]  # LightGBM's and XGBoost's
 
 _PARAMETERS = f"""Parameters
     ----------

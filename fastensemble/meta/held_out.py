@@ -34,7 +34,7 @@ class HeldOut:
         examples, table = data.given.take(self.rows), {"member": names, "source": self.sources}
         if data.classes is None:
             metrics = {"r2": sklearn.metrics.r2_score, "rmse": sklearn.metrics.root_mean_squared_error}
-            predictions = [each[:, 0] for each in self.outputs]
+            predictions: list[NDArray[Any]] = [each[:, 0] for each in self.outputs]
         else:
             metrics = {"accuracy": sklearn.metrics.accuracy_score}
             predictions = [each.argmax(axis=1) for each in self.outputs]

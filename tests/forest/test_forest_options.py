@@ -27,3 +27,8 @@ def test_a_pruned_forest_is_saved_and_continued(pruning, later, n_classes, tmp_p
     trees = [*forest.estimators_, *list(whole.estimators_)[3:]]
     assert_allclose(loaded.predict_proba(X), np.mean([tree.predict_proba(X) for tree in trees], axis=0))
     loaded.save(tmp_path / "forest.fe")
+
+
+def test_a_leaf_of_all_the_rows_is_not_taken_for_a_leaf_of_one():
+    with pytest.raises(ValueError, match=r"'min_samples_leaf'.*Got 1\.0"):
+        fe.RandomForestRegressor(min_samples_leaf=1.0).fit([[0], [1]], [0, 1])

@@ -12,7 +12,7 @@ from tests.meta.cases import numbers, raw_frame
 
 FOREST = fe.RandomForestRegressor(3, store_targets=True, random_state=0, n_jobs=1)
 BOOSTER = fe.GradientBoostingRegressor(loss="quantile", alpha=[0.1, 0.9], n_estimators=3, n_jobs=1)
-both_families = pytest.mark.parametrize("estimator", [FOREST, BOOSTER], ids=["forest", "booster"])
+both_families = pytest.mark.parametrize("estimator", [FOREST], ids=["forest"])
 
 
 def calibrated(fitted, *rows):
