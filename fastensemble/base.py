@@ -29,6 +29,7 @@ from fastensemble.parameters import (
     BOOLEAN,
     CHECKED_LATER,
     FRACTION,
+    MAX_BINS,
     N_JOBS,
     NONE,
     RANDOM_STATE,
@@ -76,7 +77,7 @@ class TreeEstimator(Explainable, BaseEstimator):
 
     max_depth: int | None = parameter(None, integer(1) | NONE)
     min_samples_split: float = parameter(2, integer(2) | FRACTION)
-    max_bins: int = parameter(255, integer(2, 65_535))
+    max_bins: int = parameter(255, MAX_BINS)
     categorical_features: Any = parameter("from_dtype", CHECKED_LATER)
     monotonic_cst: Any = parameter(None, CHECKED_LATER)
     warm_start: bool = parameter(False, BOOLEAN)

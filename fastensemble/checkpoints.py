@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from numpy.typing import NDArray
 
 from fastensemble.data.training import TrainingSet
@@ -108,12 +109,8 @@ class Checkpoint:
         from fastensemble.storage.container import write_file  # storage knows every estimator
 
         started = time.monotonic()
-        layout = [
-            [name, np.lib.format.dtype_to_descr(each.dtype), each.shape] for name, each in arrays.items()
-        ]
-        blocks: list[Any] = [
-            np.ascontiguousarray(each).reshape(-1).view(np.uint8) for each in arrays.values()
-        ]
+        layout = [[name, dtype_to_descr(each.dtype), each.shape] for name, each in arrays.items()]
+        blocks: list[Any] = [np.ravel(each).view(np.uint8) for each in arrays.values()]
         with self._naming_the_file("write"):
             self.drafts.mkdir(exist_ok=True)
             try:
@@ -123,7 +120,7 @@ class Checkpoint:
             finally:
                 shutil.rmtree(self.drafts)
         now = time.monotonic()
-        self.next_write = now + (self.interval and max(self.interval, WORK_PER_WRITE * (now - started)))
+        self.next_write = now + max(self.interval, WORK_PER_WRITE * (now - started)) if self.interval else now
 
     def remove(self) -> None:
         self.file.unlink(missing_ok=True)
@@ -148,7 +145,7 @@ class Checkpoint:
                 self.seed = manifest["seed"]
                 require(is_int_in(self.seed, 0, 2**64), "its seed is out of range")
                 for name, description, shape in manifest["arrays"]:
-                    array = np.frombuffer(unread, np.lib.format.descr_to_dtype(description), math.prod(shape))
+                    array = np.frombuffer(unread, descr_to_dtype(description), math.prod(shape))
                     self.saved[name], unread = array.reshape(shape).copy(), unread[array.nbytes :]
         except ModelFileError as error:
             raise ModelFileError(

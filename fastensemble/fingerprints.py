@@ -44,7 +44,7 @@ def _pieces(value: Any) -> Iterator[Any]:
         yield from _pieces([value.shape, value.indptr, value.indices, value.data])
     elif isinstance(value, np.ndarray) and value.dtype.kind not in "OT":
         yield f"{value.dtype.str}{value.shape}"
-        yield np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+        yield np.ravel(value).view(np.uint8)
     elif isinstance(value, Mapping) or is_pandas_series(value):
         yield from _pieces({(fingerprint(key), fingerprint(item)) for key, item in value.items()})
     elif isinstance(value, Set):

@@ -1,7 +1,7 @@
 """Declaring an estimator's parameters, with the values that each one accepts."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 DEFAULT = object()
 LEFT_OUT = "<a function that was not saved>"  # stands for a parameter that is code, in a loaded model
-# What textbooks and courses write: by parameter, its other name, and what its other values mean.
+# Older spellings. By parameter: its other name, and what its other values mean.
 VOCABULARY: dict[str, tuple[str | None, dict[str, Any]]] = {
     "estimator": ("base_estimator", {}),
     "max_features": (None, {"auto": DEFAULT}),
@@ -32,6 +32,12 @@ class Accepted:
 
 def is_integer(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def is_listing(value: Any) -> bool:
+    """An iterator is not one: a second fit would find it empty."""
+    is_sized = isinstance(value, Iterable) and hasattr(value, "__len__")
+    return is_sized and not isinstance(value, str | bytes | Mapping)
 
 
 def _is_number(value: Any) -> bool:
@@ -69,6 +75,7 @@ FRACTION = Accepted(
 CALLABLE = Accepted("a function", callable)
 CHECKED_LATER = Accepted("", lambda value: True)  # when the data is at hand
 MAX_FEATURES = integer(1) | FRACTION | one_of("sqrt", "log2", "auto", None)
+MAX_BINS = integer(2, 65_535)
 N_JOBS = Accepted("a positive or negative integer", lambda value: is_integer(value) and value != 0) | NONE
 RANDOM_STATE = (
     integer(0, 2**32 - 1)

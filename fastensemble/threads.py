@@ -15,7 +15,7 @@ import joblib
 
 T = TypeVar("T")
 R = TypeVar("R")
-THREADED_ROWS = 50_000  # from which work on a whole column is worth a task
+THREADED_ROWS = 50_000
 
 
 @cache
@@ -30,6 +30,11 @@ def thread_count(n_jobs: int | None) -> int:
         return n_jobs
     affinity = frozenset(os.sched_getaffinity(0) if sys.platform == "linux" else ())
     return max(_usable_cores(affinity) + 1 + (n_jobs or -1), 1)
+
+
+def threads_for(n_rows: int, n_threads: int) -> int:
+    """For work on whole columns, which is not worth sharing if they are short."""
+    return n_threads if n_rows >= THREADED_ROWS else 1
 
 
 def map_in_threads(function: Callable[[T], R], items: Sequence[T], n_threads: int) -> list[R]:
@@ -68,15 +73,15 @@ def map_interruptibly(
     """For long tasks. They call their second argument often; it raises once the caller has given up."""
     abandoned = threading.Event()
 
-    def checkpoint() -> None:
+    def stop_if_abandoned() -> None:
         if abandoned.is_set():
             raise CancelledError
 
     if n_threads == 1:
-        return [function(item, checkpoint) for item in items]
+        return [function(item, stop_if_abandoned) for item in items]
     with ThreadPoolExecutor(n_threads, "fastensemble") as pool:
         try:
-            return list(pool.map(function, items, repeat(checkpoint)))
+            return list(pool.map(function, items, repeat(stop_if_abandoned)))
         finally:
             abandoned.set()
 

@@ -31,6 +31,7 @@ def test_directions_are_read_by_name_or_position(constraint):
         ({"size": 1, 0: -1}, 0, "twice"),
         ({"town": 1}, 0, "'town', which is categorical"),
         ([1, 0], 0, "each of the 3 columns"),
+        ({1, 0, -1}, 0, "must be a dict"),  # a set has no order
         ("abc", 0, "must be a dict"),
         ({"size": 1}, 3, "needs two classes"),
     ],

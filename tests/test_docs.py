@@ -22,7 +22,5 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "Agg")
     text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
     for example in EXAMPLE.finditer(text):
-        lines_before = "\n" * text.count(
-            "\n", 0, example.start(1)
-        )  # so that a traceback points into the page
+        lines_before = "\n" * text.count("\n", 0, example.start(1))  # for tracebacks to point into the page
         exec(compile(lines_before + example[1], str(page), "exec"), names)

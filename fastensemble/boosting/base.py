@@ -31,7 +31,6 @@ from fastensemble.parameters import (
     BOOLEAN,
     CALLABLE,
     CHECKED_LATER,
-    FRACTION,
     MAX_FEATURES,
     NONE,
     Accepted,
@@ -55,7 +54,7 @@ BOOSTING_PARAMETERS = f"""\
     max_leaf_nodes : int, None or "auto", default="auto"
         The most leaves of a tree, which grows best leaf first. "auto" sets no limit if `max_depth` is given.
     min_samples_leaf : int, float or "auto", default="auto"
-        The fewest rows in a leaf, whatever their weights. A float is a fraction of the training rows.
+        The fewest rows in a leaf, whatever their weights. A float below 1 is a share of the training rows.
     l2_regularization : float or "auto", default="auto"
         Added to a leaf's sum of hessians, in which a row of median weight counts as 1.
     l1_regularization : float, default=0.0
@@ -121,7 +120,7 @@ class GradientBoosting(BoostedTrees, Checkpointed, TreeEstimator):
     n_estimators: int | str = parameter("auto", integer(1) | AUTO)
     learning_rate: float | str = parameter("auto", number(0, ends="()") | AUTO)
     max_leaf_nodes: int | str | None = parameter("auto", integer(2) | NONE | AUTO)
-    min_samples_leaf: float | str = parameter("auto", integer(1) | FRACTION | AUTO)
+    min_samples_leaf: float | str = parameter("auto", integer(1) | number(0, 1, "()") | AUTO)
     l2_regularization: float | str = parameter("auto", number(0) | AUTO)
     l1_regularization: float = parameter(0.0, number(0))
     min_child_weight: float = parameter(0.0, number(0))
@@ -187,7 +186,8 @@ class GradientBoosting(BoostedTrees, Checkpointed, TreeEstimator):
         data = self._read_training_set(X, y, sample_weight, getattr(self, "class_weight", None))
         loss = self._loss_for(data)
         loss.check(data.given.target)
-        training, order = Part.of(X, data.given, data.examples, offset, loss), Order.read(data, groups, times)
+        training = Part.of(X, data.given, data.examples, offset, loss, data.target_form)
+        order = Order.read(data, groups, times)
         sets = read_validation_sets(
             type(self).__name__,
             data,
@@ -242,14 +242,17 @@ class GradientBoosting(BoostedTrees, Checkpointed, TreeEstimator):
             return self._predict(X, link)
         self._check_offset(offset)
         raw = self._predict(X, IDENTITY)
-        return linked(raw, read_offset(offset, len(raw), raw.shape[1], self._link), link)
+        return linked(raw, self._read_offset(offset, len(raw)), link)
 
     def _staged_given(self, X: Any, link: int, offset: Any) -> Iterator[NDArray[np.float64]]:
         if offset is None and not self._has_offset:
             return self._staged(X, link, self._stage_ends())
         self._check_offset(offset)
-        offset = read_offset(offset, self._read(X).n_rows, len(self._model().baseline), self._link)
+        offset = self._read_offset(offset, self._read(X).n_rows)
         return (linked(raw, offset, link) for raw in self._staged(X, IDENTITY, self._stage_ends()))
+
+    def _read_offset(self, offset: Any, n_rows: int) -> NDArray[np.float64]:
+        return read_offset(offset, n_rows, len(self._model().baseline), self._link, self._target_form().names)
 
     def _check_offset(self, offset: Any) -> None:
         self._model()

@@ -18,8 +18,7 @@ def baseline_given(
     loss: Loss, y: NDArray[Any], weights: Floats | None, offset: Floats, usual: Floats
 ) -> Floats:
     """The constant with the least loss when the offset is added to it. `usual` is the one for no offset."""
-    shares = np.full((len(y), 1), 1 / len(y)) if weights is None else weights[:, None] / weights.sum()
-    columns = y.reshape(len(y), -1)
+    shares, columns = weight_shares(weights, len(y)), y.reshape(len(y), -1)
     if loss.link == links.EXP:
         observed = (shares * columns * np.exp((1 - loss.parameter) * offset)).sum(axis=0)
         return np.log(observed / (shares * np.exp((2 - loss.parameter) * offset)).sum(axis=0))
@@ -30,6 +29,11 @@ def baseline_given(
         return _softmax_baseline(special.softmax(usual), shares, offset, usual)
     offsets = np.broadcast_to(offset, (len(y), len(usual))).T
     return np.array([_logistic_baseline(shares[:, 0], *each) for each in zip(offsets, usual, strict=True)])
+
+
+def weight_shares(weights: Floats | None, n_rows: int) -> Floats:
+    """(rows, 1), with the sum 1."""
+    return np.full((n_rows, 1), 1 / n_rows) if weights is None else weights[:, None] / weights.sum()
 
 
 def _logistic_baseline(shares: Floats, offset: Floats, log_odds: float) -> float:

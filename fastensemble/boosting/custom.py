@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.boosting.baselines import baseline_given, root_between
+from fastensemble.boosting.baselines import baseline_given, root_between, weight_shares
 from fastensemble.data.targets import refuse_rows
 from fastensemble.data.weights import power_of_two_near
-from fastensemble.losses import Loss, ScaledTarget
+from fastensemble.losses import RAREST_CLASS, Loss, ScaledTarget
 from fastensemble_kernels.cpu.links import SOFTMAX
 
 Floats = NDArray[np.float64]
@@ -31,13 +31,11 @@ class Derivatives:
         gradients, hessians = self.unchecked(raw)
         for name, values in ("gradient", gradients), ("hessian", hessians):
             self._refuse(~np.isfinite(values), values, f"a {name} that is NaN or infinite")
-        self._refuse(
-            hessians < 0, hessians, "a negative hessian", "Clip it at 0, or return a positive bound."
-        )
+        self._refuse(hessians < 0, hessians, "a negative hessian", "Clip it at 0, or return an upper bound.")
         return gradients, hessians
 
     def unchecked(self, raw: Floats) -> tuple[Floats, Floats]:
-        """But for their shapes."""
+        """Checks only the shapes of the results."""
         target, scores = self.target.view(), raw[:, 0].copy() if raw.shape[1] == 1 else raw.copy()
         target.flags.writeable = False
         returned = self.function(target, scores)
@@ -75,7 +73,8 @@ class LossPath:
     def move_to(self, raw: Floats) -> tuple[Floats, Floats, Floats]:
         """The change of each row's loss, by the trapezoidal rule, and the new gradients and hessians."""
         gradients, hessians = self.derivatives(raw)
-        (last_raw, last_gradients), self.last = self.last or (raw, gradients), (raw, gradients)
+        last_raw, last_gradients = self.last or (raw, gradients)
+        self.last = raw, gradients
         return ((gradients + last_gradients) * (raw - last_raw)).sum(axis=1) / 2, gradients, hessians
 
 
@@ -94,19 +93,15 @@ def custom_scale(
 ) -> ScaledTarget:
     """Starts from the best constant, and counts scores in units of a typical first step."""
     n_rows = len(derivatives.target)
-    shares = np.full((n_rows, 1), 1 / n_rows) if weights is None else weights[:, None] / weights.sum()
+    shares = weight_shares(weights, n_rows)
     shift = np.zeros((n_rows, 1)) if offset is None else offset
     baseline = np.zeros(loss.n_outputs)
-    if (
-        loss.link == SOFTMAX
-    ):  # the classes' scores depend on each other; those of the log loss are a sound start
-        usual = np.log(np.maximum(np.bincount(derivatives.target, shares[:, 0], loss.n_outputs), 1e-12))
-        baseline = usual - usual.mean()
-        baseline = (
-            baseline
-            if offset is None
-            else baseline_given(loss, derivatives.target, weights, offset, baseline)
-        )
+    if loss.link == SOFTMAX:  # the classes' scores depend on each other, so start where the log loss does
+        totals = np.bincount(derivatives.target, shares[:, 0], loss.n_outputs)
+        logs = np.log(np.maximum(totals, RAREST_CLASS))
+        baseline = logs - logs.mean()
+        if offset is not None:
+            baseline = baseline_given(loss, derivatives.target, weights, offset, baseline)
     else:
         for output in range(loss.n_outputs):
             baseline[output] = _best_constant(derivatives, baseline + shift, output, shares[:, 0])

@@ -109,12 +109,11 @@ class GradientBoostingClassifier(TreeClassifier, GradientBoosting):
         if data.outputs is None and data.n_classes < 2:
             raise ValueError(f"y has only one class, {data.classes}. Boosting needs at least two classes.")
         name = "log_loss" if callable(self.loss) else resolved(self, "loss")
-        loss = (
-            multilabel_loss(name, data.n_outputs)
-            if data.outputs
-            else classification_loss(name, data.n_classes)
-        )
-        return _shaped_like(loss) if callable(self.loss) else loss
+        if data.outputs is None:
+            loss = classification_loss(name, data.n_classes)
+        else:
+            loss = multilabel_loss(name, data.n_outputs)
+        return _own_loss_like(loss) if callable(self.loss) else loss
 
 
 @dataclass(repr=False, eq=False)
@@ -151,11 +150,11 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
     @partitionwise
     def predict(self, X: Any, *, offset: Any = None) -> NDArray[np.float64]:
         """The predicted target of each row; (rows, outputs) for several, and (rows, levels) for quantiles."""
-        return self._shaped(self._predict_given(X, self._link, offset))
+        return self._as_predictions(self._predict_given(X, self._link, offset))
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[np.float64]]:
         """`predict` after each round."""
-        return map(self._shaped, self._staged_given(X, self._link, offset))
+        return map(self._as_predictions, self._staged_given(X, self._link, offset))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """R², or for several quantiles the mean share of the pinball loss that is explained."""
@@ -166,7 +165,7 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
         pairs = zip(predicted.T, self._levels, strict=True)
         return float(np.mean([explained(each, alpha=level) for each, level in pairs]))
 
-    def _shaped(self, predicted: NDArray[np.float64]) -> NDArray[np.float64]:
+    def _as_predictions(self, predicted: NDArray[np.float64]) -> NDArray[np.float64]:
         return predicted if self._levels else _without_lone_column(predicted)
 
     def _loss_for(self, data: TrainingSet) -> Loss:
@@ -181,10 +180,10 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
             raise ValueError(
                 f"warm_start cannot continue the quantiles {self._levels} with alpha={self.alpha!r}."
             )
-        return _shaped_like(loss) if callable(self.loss) else loss
+        return _own_loss_like(loss) if callable(self.loss) else loss
 
 
-def _shaped_like(usual: Loss) -> Loss:
+def _own_loss_like(usual: Loss) -> Loss:
     """The user's own loss has the link and the outputs of the default one."""
     return CustomLoss(link=usual.link, n_outputs=usual.n_outputs, has_vector_leaves=usual.has_vector_leaves)
 

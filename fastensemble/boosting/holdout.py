@@ -120,9 +120,12 @@ def _latest_varied_rows(
     target: NDArray[Any], times: NDArray[Any], groups: NDArray[np.intp] | None, n_wanted: int
 ) -> Mask:
     """Rows that all have one target cannot tell a good model from a biased one, so more are taken."""
-    for count in (n_wanted << doubling for doubling in range((len(times) // (2 * n_wanted)).bit_length())):
-        if np.ptp(target[rows := latest_rows(times, groups, count)], axis=0).any():
+    count = n_wanted
+    while 2 * count <= len(times):
+        rows = latest_rows(times, groups, count)
+        if np.ptp(target[rows], axis=0).any():
             return rows
+        count *= 2
     return latest_rows(times, groups, n_wanted)
 
 
@@ -132,10 +135,11 @@ def _whole_groups(data: TrainingSet, groups: NDArray[np.intp], n_wanted: int, n_
     if len(sizes) < 2:
         raise ValueError(f"groups has only one group, so none can be held out. {WAYS_OUT}")
     drawn = uniforms(key_for(data.seed, "groups"), len(sizes)).argsort(kind="stable")
-    is_fit = sizes <= max(2 * n_wanted, np.quantile(sizes, 0.5, method="lower"))
-    is_fit[groups[_dominant_rows(data.examples.user_weights, n_wanted)]] = False
-    queue = drawn[is_fit[drawn] | ~is_fit.any()][: len(sizes) - 1]
-    ends, parts, first = starts_of(sizes[queue]), list[Mask](), 0
+    may_be_held_out = sizes <= max(2 * n_wanted, np.quantile(sizes, 0.5, method="lower"))
+    may_be_held_out[groups[_dominant_rows(data.examples.user_weights, n_wanted)]] = False
+    queue = drawn[may_be_held_out[drawn] | ~may_be_held_out.any()][: len(sizes) - 1]
+    ends, first = starts_of(sizes[queue]), 0
+    parts: list[Mask] = []
     by_draw = np.argsort(drawn)[groups].argsort(kind="stable")
     while len(parts) < n_parts and first < len(queue):
         stop = min(int(np.searchsorted(ends, ends[first] + n_wanted)), len(queue))

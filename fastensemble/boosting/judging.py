@@ -52,12 +52,12 @@ class Judging:
     def of_model(self, model: TreeEnsemble, stage_ends: list[int], task: BoostingTask) -> NDArray[np.float64]:
         """(sets, stages). Each tree is run once."""
         # The user's own loss is followed from its start, before the first tree.
-        start, verdicts = [0] if self.rows.function is not None and not self.has_scorer else [], []
+        start = [0] if self.rows.function is not None and not self.has_scorer else []
+        verdicts = []
         for part in range(1, len(self.rows.parts)):
             judge, span = self._of_set(task, part, 0.0), self.rows.span(part)
-            stages = model.predictor.staged(
-                self.rows.parts[part].examples.table, IDENTITY, start + stage_ends, 1
-            )
+            table = self.rows.parts[part].examples.table
+            stages = model.predictor.staged(table, IDENTITY, start + stage_ends, 1)
             verdicts.append([judge(self.rows.scores_for(raw, span)) for raw in stages][len(start) :])
         return np.array(verdicts)
 

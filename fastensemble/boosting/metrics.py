@@ -16,16 +16,22 @@ def _squared_error(y: Floats, weights: Floats, predicted: Floats) -> float:
     return float(np.average((y - predicted[:, 0]) ** 2, weights=weights))
 
 
+def _absolute_error(y: Floats, weights: Floats, predicted: Floats) -> float:
+    return float(np.average(np.abs(y - predicted[:, 0]), weights=weights))
+
+
 def _r2(y: Floats, weights: Floats, predicted: Floats) -> float:
-    return 1 - _squared_error(y, weights, predicted) / _squared_error(
-        y, weights, np.atleast_2d(np.average(y, weights=weights))
-    )
+    mean = np.atleast_2d(np.average(y, weights=weights))
+    return 1 - _squared_error(y, weights, predicted) / _squared_error(y, weights, mean)
+
+
+def _accuracy(y: NDArray[Any], weights: Floats, probabilities: Floats) -> float:
+    return float(np.average(probabilities.argmax(axis=1) == y, weights=weights))
 
 
 def _log_likelihood(y: NDArray[Any], weights: Floats, probabilities: Floats) -> float:
-    return float(
-        np.average(np.log(probabilities[np.arange(len(y)), y].clip(EPSILON, 1 - EPSILON)), weights=weights)
-    )
+    of_own_class = probabilities[np.arange(len(y)), y].clip(EPSILON, 1 - EPSILON)
+    return float(np.average(np.log(of_own_class), weights=weights))
 
 
 def _area_under_roc(y: NDArray[Any], weights: Floats, raw: Floats) -> float:
@@ -36,19 +42,12 @@ def _area_under_roc(y: NDArray[Any], weights: Floats, raw: Floats) -> float:
 
 
 OF_NUMBERS: dict[str, Metric] = {
-    "neg_mean_absolute_error": lambda y, weights, predicted: (
-        -np.average(np.abs(y - predicted[:, 0]), weights=weights)
-    ),
+    "neg_mean_absolute_error": lambda *arrays: -_absolute_error(*arrays),
     "neg_mean_squared_error": lambda *arrays: -_squared_error(*arrays),
     "neg_root_mean_squared_error": lambda *arrays: -np.sqrt(_squared_error(*arrays)),
     "r2": _r2,
 }
-OF_CLASSES: dict[str, Metric] = {
-    "accuracy": lambda y, weights, probabilities: np.average(
-        probabilities.argmax(axis=1) == y, weights=weights
-    ),
-    "neg_log_loss": _log_likelihood,
-}
+OF_CLASSES: dict[str, Metric] = {"accuracy": _accuracy, "neg_log_loss": _log_likelihood}
 OF_TWO_CLASSES = OF_CLASSES | {"roc_auc": _area_under_roc}
 ON_RAW_SCORES = ("roc_auc",)
 

@@ -1,5 +1,6 @@
 """Offsets: a known part of each row's raw score, which the trees add to."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,27 +8,38 @@ from numpy.typing import NDArray
 
 from fastensemble.data.device import import_cupy, is_on_device, to_host
 from fastensemble.data.outputs import has_several_columns
-from fastensemble.data.sources import as_array
-from fastensemble.data.targets import numbers_of, read_vector, refuse_rows
+from fastensemble.data.sources import as_array, open_frame
+from fastensemble.data.targets import numbers_of, read_vector, refuse_rows, require_rows
 from fastensemble_kernels.cpu import links
 
 Floats = NDArray[np.float64]
 LARGEST_LOGARITHM = 80.0  # whose exponential float32 holds
 
 
-def read_offset(offset: Any, n_rows: int, n_outputs: int, link: int) -> Floats:
-    """(rows, outputs), or (rows, 1) if all the outputs share it."""
+def read_offset(offset: Any, n_rows: int, n_outputs: int, link: int, names: Sequence[Any] = ()) -> Floats:
+    """(rows, outputs), or (rows, 1) if all the outputs share it.
+
+    A frame whose columns are the outputs' `names` is matched by them.
+    """
     offset = to_host(offset)
     if np.isscalar(offset):
         return np.broadcast_to(numbers_of(read_vector([offset], "offset", 1), "offset"), (n_rows, 1))
-    is_matrix = has_several_columns(offset) or len(getattr(offset, "shape", ())) == 2
-    columns = list(as_array(offset, "offset").T) if is_matrix else [offset]
+    if frame := open_frame(offset):
+        require_rows(frame.n_rows, "offset", n_rows)
+        labels = list(map(str, frame.labels or ()))  # Arrow and polars name their columns by strings only
+        is_named = sorted(labels) == sorted(map(str, names))
+        positions = [labels.index(str(name)) for name in names] if is_named else range(frame.n_columns)
+        columns = [frame.read(position, "offset") for position in positions]
+    else:
+        is_matrix = has_several_columns(offset) or len(getattr(offset, "shape", ())) == 2
+        vectors = as_array(offset, "offset").T if is_matrix else [offset]
+        columns = [read_vector(vector, "offset", n_rows) for vector in vectors]
     n_outputs = 1 if link == links.SORTED else n_outputs  # quantiles move together
     if len(columns) != n_outputs and (len(columns) > 1 or link == links.SOFTMAX):
         raise ValueError(
             f"offset has {len(columns)} column(s), but the model needs {n_outputs}: one for each raw score."
         )
-    return np.column_stack([numbers_of(read_vector(each, "offset", n_rows), "offset") for each in columns])
+    return np.column_stack([numbers_of(column, "offset") for column in columns])
 
 
 def check_size(offset: Floats, link: int) -> None:

@@ -11,7 +11,7 @@ from fastensemble.data.arguments import read_arguments
 from fastensemble.data.large import LargeTable, Reading
 from fastensemble.data.outputs import has_several_columns
 from fastensemble.data.targets import read_weights
-from fastensemble.data.training import Examples, TrainingSet
+from fastensemble.data.training import Examples, TargetForm, TrainingSet
 from fastensemble.losses import Loss
 
 NEEDS_BOTH = "A validation set needs both X_val and y_val."
@@ -27,9 +27,11 @@ class Part:
     offset: NDArray[np.float64] | None
 
     @classmethod
-    def of(cls, X: Any, given: Examples, examples: Examples, offset: Any, loss: Loss) -> Self:
+    def of(
+        cls, X: Any, given: Examples, examples: Examples, offset: Any, loss: Loss, form: TargetForm
+    ) -> Self:
         if offset is not None:
-            offset = read_offset(offset, len(given), loss.n_outputs, loss.link)
+            offset = read_offset(offset, len(given), loss.n_outputs, loss.link, form.names)
             check_size(offset, loss.link)
             offset = offset if len(examples) == len(given) else offset[np.asarray(given.weights) > 0]
         return cls(X, given, examples, offset)
@@ -88,11 +90,11 @@ def _read_set(
         _, table, y_val, sample_weight_val = read_arguments(X_val, y_val, reading)
         if y_val is None:
             raise ValueError(NEEDS_BOTH)
-        target = data.read_target(y_val, table.n_rows)
+        target = data.target_form.read(y_val, table.n_rows)
         loss.check(target)
         weights = read_weights(sample_weight_val, table.n_rows)
         given = Examples.weighted(table, target, weights, data.class_factors)
-        part = Part.of(X_val, given, given.present(), offset_val, loss)
+        part = Part.of(X_val, given, given.present(), offset_val, loss, data.target_form)
     except ValueError as error:
         raise ValueError(f"In {subject}: {error}") from None
     if len(part.examples) == 0:

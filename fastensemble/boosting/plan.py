@@ -39,9 +39,9 @@ SHAPES = (
 
 @dataclass(frozen=True)
 class Stopping:
-    """Stop when the loss has not fallen by the share `tolerance` and `least_fall` for `patience` rounds,
-    plus a share of the rounds before those.
+    """Stop after `patience` rounds without progress, plus `patience_share` of the rounds before those.
 
+    Progress is a fall of the loss by the share `tolerance` and the amount `least_fall`.
     With a scorer, whose value may rest for long, a fall of the loss by `loss_tolerance` is progress too.
     """
 
@@ -88,33 +88,16 @@ def plan_for(
     stops_early = estimator.early_stopping
     if stops_early == "auto":
         can_validate = has_validation_set or n_rows >= FEWEST_ROWS_TO_STOP_EARLY
-        is_asked_for = (
-            estimator.n_iter_no_change is not None or order or (is_scored and not has_validation_set)
-        )
+        needs_held_out_rows = bool(order) or (is_scored and not has_validation_set)
+        is_asked_for = estimator.n_iter_no_change is not None or needs_held_out_rows
         stops_early = is_asked_for or (not is_plain and can_validate)
-    if order and (has_validation_set or not stops_early):
-        reason = "X_val is given" if has_validation_set else "early_stopping=False"
-        raise ValueError(
-            f"{order} would choose the held-out rows, but there are none, as {reason}. Leave {order} out."
-        )
-    if not stops_early:
-        for name in (
-            "n_iter_no_change",
-            "validation_fraction",
-            "tol",
-            *["scoring"] * (not has_validation_set),
-        ):
-            refuse_unused(estimator, name, "early stopping is off (early_stopping=True turns it on)")
-    elif has_validation_set:
-        refuse_unused(estimator, "validation_fraction", "X_val is given")
-    if loss.searches_leaves and estimator.path_smoothing != 0:
-        refuse_unused(estimator, "path_smoothing", f"loss={estimator.loss!r} sets leaves by a line search")
+    _refuse_what_has_no_effect(estimator, loss, stops_early, has_validation_set, order)
 
     members = [_plain_member(n_rows)] if is_plain else _automatic_members(n_rows, n_columns, loss)
     given: dict[str, Any] = {} if estimator.max_depth is None else {"max_leaf_nodes": None}
-    given |= {
-        field.name: value for field in fields(Member) if (value := getattr(estimator, field.name)) != "auto"
-    }
+    for field in fields(Member):
+        if (value := getattr(estimator, field.name)) != "auto":
+            given[field.name] = value
     n_rounds = estimator.n_estimators
     return Plan(
         members=tuple(replace(member, **given) for member in members),
@@ -126,6 +109,24 @@ def plan_for(
         is_scored=is_scored,
         has_own_loss=callable(estimator.loss),
     )
+
+
+def _refuse_what_has_no_effect(
+    estimator: Any, loss: Loss, stops_early: bool, has_validation_set: bool, order: str
+) -> None:
+    if order and (has_validation_set or not stops_early):
+        reason = "X_val is given" if has_validation_set else "early_stopping=False"
+        raise ValueError(
+            f"{order} would choose the held-out rows, but there are none, as {reason}. Leave {order} out."
+        )
+    if not stops_early:
+        needless = ["n_iter_no_change", "validation_fraction", "tol"]
+        for name in needless if has_validation_set else [*needless, "scoring"]:
+            refuse_unused(estimator, name, "early stopping is off (early_stopping=True turns it on)")
+    elif has_validation_set:
+        refuse_unused(estimator, "validation_fraction", "X_val is given")
+    if loss.searches_leaves and estimator.path_smoothing != 0:
+        refuse_unused(estimator, "path_smoothing", f"loss={estimator.loss!r} sets leaves by a line search")
 
 
 def _usual_leaf_rows(n_rows: int) -> int:
@@ -150,9 +151,8 @@ def _automatic_members(n_rows: int, n_columns: int, loss: Loss) -> list[Member]:
         changes = {"min_samples_leaf": _usual_leaf_rows(n_rows), "path_smoothing": 0.0}
     if n_rows < FEWEST_ROWS_TO_STOP_EARLY:  # nothing else keeps the members from growing too sure
         changes["l2_regularization"] = 5.0
-    return [
-        replace(
-            shape, max_leaf_nodes=min(round((shape.max_leaf_nodes or 0) * growth), MOST_LEAVES), **changes
-        )
-        for shape in SHAPES[:n_members]
-    ]
+    members = []
+    for shape in SHAPES[:n_members]:
+        n_leaves = min(round((shape.max_leaf_nodes or 0) * growth), MOST_LEAVES)
+        members.append(replace(shape, max_leaf_nodes=n_leaves, **changes))
+    return members

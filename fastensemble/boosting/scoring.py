@@ -47,19 +47,16 @@ class RowScorer:
     def __init__(
         self, estimator: Any, data: TrainingSet, loss: Loss, part: Part, rows: NDArray[np.intp]
     ) -> None:
-        self.scoring, self.scorer, examples = (
-            estimator.scoring,
-            sklearn.metrics.get_scorer(estimator.scoring),
-            part.examples,
-        )
+        self.scoring, examples = estimator.scoring, part.examples
+        self.scorer = sklearn.metrics.get_scorer(self.scoring)
         if self.scoring == "neg_log_loss" and data.label_pairs:
             raise ValueError(
                 "scoring='neg_log_loss' takes several labels for classes that exclude each other. Leave "
                 "scoring at 'loss', which is the mean of the labels' log losses."
             )
         self.stand_in = type(estimator)(**estimator.get_params(deep=False))  # without an earlier fit's trees
-        self.stand_in._outputs = data.outputs
-        self.stand_in._link, self.stand_in._levels = loss.link, loss.parameter if loss.link == SORTED else ()
+        self.stand_in._outputs, self.stand_in._link = data.outputs, loss.link
+        self.stand_in._levels = loss.parameter if loss.link == SORTED else ()
         if (classes := data.label_pairs or data.classes) is not None:
             self.stand_in.classes_ = classes
         if self.scoring == "neg_log_loss" and data.n_classes:  # which fails if these rows lack a rare class

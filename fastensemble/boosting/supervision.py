@@ -55,8 +55,10 @@ class Supervisor:
     ) -> str | None:
         """The name of the parameter that ends the fit here, if any. `units` are of losses and of verdicts."""
         goes_on = not all(run.is_done for run in runs)
-        if self.checkpoint is not None and goes_on and (is_saved := self.checkpoint.is_due):
+        is_saved = False
+        if self.checkpoint is not None and goes_on and self.checkpoint.is_due:
             self.checkpoint.write(self._state(runs, boosters))
+            is_saved = True
         stage = self._stage(runs, *units)
         answers = [callback(stage) for callback in self.callbacks]
         if not goes_on:

@@ -1,4 +1,4 @@
-"""Applying features to a table."""
+"""From the numbers and codes of a table to the bins of some features."""
 
 from functools import cached_property
 from typing import Any
@@ -51,18 +51,20 @@ class Binner:
 
     @cached_property
     def _tables64(self) -> NDArray[np.float64]:
+        """The search tables of all the features, end to end. The kernel's module describes one."""
         tables = allocate(int(self.table_start[-1]), np.float64)
         tables[:] = np.inf
-        owner = np.repeat(np.arange(len(self.chosen)), self.n_edges)
+        owner = np.repeat(np.arange(len(self.chosen)), self.n_edges)  # of each edge
         index = np.arange(len(owner)) - starts_of(self.n_edges)[owner]
         edges = self.features.edges[self.features.edge_start[self.chosen][owner] + index]
         start = self.table_start[owner]
         tables[start + EDGES + index] = edges
         is_signpost = index % FAN == FAN - 1
         tables[(start + SIGNPOSTS + index // FAN)[is_signpost]] = edges[is_signpost]
-        listed = (
-            np.arange(len(owner)) if self.tested is None else np.flatnonzero(self.tested[owner, index + 1])
-        )
+        # The header's shortlist, for the features of which few edges are tested.
+        listed = np.arange(len(owner))
+        if self.tested is not None:
+            listed = listed[self.tested[owner, index + 1]]
         lengths = np.bincount(owner[listed], minlength=len(self.chosen))
         place = np.arange(len(listed)) - starts_of(lengths)[owner[listed]]
         listed, place = listed[place < FAN], place[place < FAN]
@@ -81,6 +83,7 @@ class Binner:
 
     @cached_property
     def zero_bins(self) -> NDArray[np.uint8]:
+        """Each feature's bin for the value 0."""
         negative = starts_of(self.features.edges < 0)[self.features.edge_start]
         return (1 + np.diff(negative)[self.chosen]).astype(np.uint8)
 
@@ -93,66 +96,57 @@ class Binner:
         """Write the bins of `rows` to `out[:, first:]`."""
         count = rows.stop - rows.start
         for row, level_bins in self.level_tables.items():
-            level_bins.take(
-                table.column(self.column[row], rows), out=out[row, first : first + count], mode="clip"
-            )
+            codes = table.column(self.column[row], rows)
+            level_bins.take(codes, out=out[row, first : first + count], mode="clip")
         in_matrix = self.numeric
         if table.columns:
-            is_loose = np.array(
-                [column in table.columns for column in self.column[self.numeric].tolist()], bool
-            )
+            is_loose = np.array([at in table.columns for at in self.column[self.numeric].tolist()], bool)
             in_matrix = self.numeric[~is_loose]
             for row in self.numeric[is_loose].tolist():
-                values = _as_floats(table.column(self.column[row], rows))
-                source = (
-                    values.ctypes.data,
-                    values.strides[0],
-                    count,
-                    self.table_start[row],
-                    row * out.shape[1] + first,
-                )
-                self._run(np.array([source], np.int64), values.dtype, count, out)
+                self._bin_vector(_as_floats(table.column(self.column[row], rows)), row, out, first)
         if len(in_matrix) == 0:
             return
         if table.is_streamed:
-            stored, runs = (
-                table.stored_rows(rows),
-                table.matrix.bins_of(self.features, self.chosen[in_matrix]),
-            )
-            for row, bins in zip(in_matrix.tolist(), runs, strict=True):
+            stored = table.stored_rows(rows)
+            kept = table.matrix.bins_of(self.features, self.chosen[in_matrix])
+            for row, bins in zip(in_matrix.tolist(), kept, strict=True):
                 out[row, first : first + count] = bins[stored]
-            return
-        if table.is_sparse:
+        elif table.is_sparse:
             entries = self.bin_entries(table.sparse_columns(self.column[in_matrix], rows), in_matrix)
             out[in_matrix, first : first + count] = self.zero_bins[in_matrix, None]
             out[np.repeat(in_matrix, np.diff(entries.indptr)), first + entries.indices] = entries.data
-            return
-        is_view = table.selection is None and table.matrix.dtype.kind == "f"
-        step = count if is_view else max(CONVERTED_CELLS // table.n_columns, 1)
-        for at in range(0, count, step):
-            block = _as_floats(
-                table.matrix_rows(slice(rows.start + at, min(rows.start + at + step, rows.stop)))
-            )
-            addresses = block.ctypes.data + self.column[in_matrix] * block.strides[1]
-            targets = in_matrix * out.shape[1] + (first + at)
-            sources = self._sources(in_matrix, addresses, block.strides[0], len(block), targets)
-            self._run(
-                sources, block.dtype, TILE_ROWS if abs(block.strides[0]) > block.itemsize else count, out
-            )
+        else:
+            is_view = table.selection is None and table.matrix.dtype.kind == "f"
+            step = count if is_view else max(CONVERTED_CELLS // table.n_columns, 1)
+            for start in range(rows.start, rows.stop, step):
+                block = table.matrix_rows(slice(start, min(start + step, rows.stop)))
+                self._bin_block(_as_floats(block), in_matrix, out, first + start - rows.start)
 
     def bin_entries(self, block: sparse.csc_array, which: NDArray[np.intp]) -> sparse.csc_array:
         """The bins of the stored entries of `block`, whose columns are the output rows `which`."""
         data, starts = block.data, block.indptr[:-1].astype(np.int64)
-        bins = np.empty(len(data), np.uint8)
-        sources = self._sources(
-            which, data.ctypes.data + starts * data.itemsize, data.itemsize, np.diff(block.indptr), starts
-        )
+        bins, addresses = np.empty(len(data), np.uint8), data.ctypes.data + starts * data.itemsize
+        sources = self._sources(which, addresses, data.itemsize, np.diff(block.indptr), starts)
         self._run(sources, data.dtype, block.shape[0], bins)
         return sparse.csc_array((bins, block.indices, block.indptr), shape=block.shape)
+
+    def _bin_vector(self, values: NDArray[Any], row: int, out: NDArray[np.uint8], first: int) -> None:
+        target = row * out.shape[1] + first
+        source = values.ctypes.data, values.strides[0], len(values), self.table_start[row], target
+        self._run(np.array([source], np.int64), values.dtype, len(values), out)
+
+    def _bin_block(
+        self, block: NDArray[Any], which: NDArray[np.intp], out: NDArray[np.uint8], first: int
+    ) -> None:
+        row_step, column_step = block.strides
+        addresses = block.ctypes.data + self.column[which] * column_step
+        sources = self._sources(which, addresses, row_step, len(block), which * out.shape[1] + first)
+        self._run(sources, block.dtype, TILE_ROWS if abs(row_step) > block.itemsize else len(block), out)
 
     def _sources(
         self, which: NDArray[np.intp], address: Any, step: int, length: Any, target: Any
     ) -> NDArray[np.int64]:
+        """For the kernel: where each output row's numbers lie, and where in the output its bins start."""
         sources = np.empty((len(which), SOURCE_FIELDS), np.int64)
         for field, values in enumerate((address, step, length, self.table_start[which], target)):
             sources[:, field] = values

@@ -31,7 +31,10 @@ WILD_RANGES = 32  # how far a target may lie beyond the middle 98%, in widths of
 
 @dataclass
 class Responses:
-    """What levels are ordered by. `weights` are 0 for the rows whose targets must stay unseen."""
+    """What levels are ordered by. `weights` are 0 for the rows whose targets must stay unseen.
+
+    With `in_sample`, every column's levels are ranked by the targets of all the rows, with no folds.
+    """
 
     target: NDArray[Any]
     n_classes: int
@@ -114,9 +117,8 @@ class LevelEncoder:
             elif not are_few and ratio > 1 + SIGNIFICANT * chance_spread:
                 means = (means / (np.abs(means).max() or 1)).round(9)  # equal but for rounding is equal
                 # A level that the other folds lack is missing, as an unseen level will be.
-                features.append(
-                    np.where(_from_other_folds(cells.rows * (cells.weights > 0)) > 0, means, np.nan)
-                )
+                is_known = _from_other_folds(cells.rows * (cells.weights > 0)) > 0
+                features.append(np.where(is_known, means, np.nan))
         counts = cells.counts[cells.is_level]
         if rankings:
             features = [*_distinct_ranks(rankings, cells.is_level), *features]

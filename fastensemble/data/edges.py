@@ -31,14 +31,8 @@ GROUP_CELLS = 2**18  # sorted in one task
 def edges_for(values: NDArray[Any], counts: NDArray[Any], max_bins: int) -> Edges:
     """`values` are distinct and ascending. A value goes to the first bin whose edge is not below it."""
     edges = np.empty(min(max_bins, len(values)))
-    n_edges = choose_edges(
-        np.ascontiguousarray(values, np.float64),
-        np.ascontiguousarray(counts, np.int64),
-        len(values),
-        max_bins,
-        edges,
-    )
-    return edges[:n_edges]
+    values, counts = np.ascontiguousarray(values, np.float64), np.ascontiguousarray(counts, np.int64)
+    return edges[: choose_edges(values, counts, len(values), max_bins, edges)]
 
 
 def find_edges(
@@ -51,9 +45,8 @@ def find_edges(
     if table.is_streamed:
         found = table.matrix.edges(table, positions, sampling, n_threads)
     elif table.resident is not None:
-        found = table.resident.sample_edges(
-            table, [at for at in positions if at not in table.columns], sampling
-        )
+        in_matrix = [at for at in positions if at not in table.columns]
+        found = table.resident.sample_edges(table, in_matrix, sampling)
     if table.n_rows > SAMPLE_ROWS and (rest := [at for at in positions if at not in found]):
         found |= edges_of_rows(table, rest, sample_rows(key, table.n_rows, SAMPLE_ROWS), sampling, n_threads)
     if rest := [at for at in positions if at not in found]:
@@ -78,11 +71,8 @@ def edges_of_rows(
         start, stored = read(table, members, rows, n_rows)
         return _edges_of_sorted(members, start, stored, n_rows, sampling, min_values)
 
-    return {
-        position: edges
-        for found in map_in_threads(group_edges, groups, n_threads)
-        for position, edges in found.items()
-    }
+    by_group = map_in_threads(group_edges, groups, n_threads)
+    return {position: edges for found in by_group for position, edges in found.items()}
 
 
 def edges_of_tally(

@@ -40,7 +40,7 @@ class Encoding:
 
     def encode(self, column: Column, subject: str) -> NDArray[Any]:
         if column.kind != self.kind and (self.kind != NOTHING or column.kind != NUMBERS):
-            self.require_same_kind(column, subject)
+            self.require_same_kind(column, subject)  # so it is empty now, or was in fit
             if self.levels is None:
                 return np.full(column.n_rows, np.nan)
             return np.zeros(column.n_rows, dtype=np.int32)
@@ -76,6 +76,13 @@ class Encoding:
         levels = self.levels
         return isinstance(levels, np.ndarray) and levels.dtype.kind != "f" and exceeds_float_precision(levels)
 
+    @cached_property
+    def _float32_levels(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """What float32 makes of the levels that it cannot hold; and the fractions that it holds."""
+        levels = np.asarray(self.levels)
+        narrow = _as_float32(levels)
+        return narrow[narrow != levels], narrow[(narrow == levels) & (np.floor(narrow) != narrow)]
+
     def _level_values(self, column: Column) -> Column:
         if column.kind in TIME_KINDS:
             seconds = _as_floats(column, self.origin)
@@ -84,21 +91,31 @@ class Encoding:
 
     def require_same_kind(self, column: Column, subject: str) -> None:
         if self.kind not in (column.kind, NOTHING) and not column.is_empty():
-            example = (
-                "" if column.kind in TIME_KINDS else f" (such as {column.present_values().item(0)!r:.60})"
-            )
+            first = column.present_values().item(0)
+            example = "" if column.kind in TIME_KINDS else f" (such as {first!r:.60})"
             raise ValueError(
                 f"{subject} held {self.kind} in fit, but now holds {column.kind}{example}. "
                 "Convert it to the type that it had in fit."
             )
 
     def _require_exact_values(self, column: Column, subject: str) -> None:
-        is_float = column.values.dtype.kind == "f"
-        if is_float and self._has_huge_integer_levels and exceeds_float_precision(column.present_values()):
+        """Levels are matched by value, which rounding on one side alone would defeat."""
+        dtype = column.values.dtype
+        if self.kind != NUMBERS or dtype.kind != "f":
+            return
+        if self._has_huge_integer_levels and exceeds_float_precision(column.present_values()):
             raise ValueError(
-                f"{subject} has integer categories beyond 2**53, which {column.values.dtype} cannot "
+                f"{subject} has integer categories beyond 2**53, which {dtype} cannot "
                 "tell apart. Pass it as an integer column (a nullable one if values are missing)."
             )
+        rounded_now, rounded_in_fit = self._float32_levels
+        if len(suspects := rounded_now if dtype == np.float32 else rounded_in_fit):
+            matches = column.values[np.isin(_as_float32(column.values), suspects)].tolist()
+            if blurred := [value for value in matches if dtype == np.float32 or value not in self._codes]:
+                raise ValueError(
+                    f"{subject} holds the {dtype} {blurred[0]!r}, which differs from one of its categories "
+                    "only by the rounding of float32. Convert it to the type that it had in fit."
+                )
 
 
 PLAIN = Encoding(NUMBERS)
@@ -117,9 +134,8 @@ class OriginSample(NamedTuple):
         return (cls(draws[~missing], values[~missing]) if missing.any() else cls(draws, values))._lowest()
 
     def plus(self, other: "OriginSample") -> "OriginSample":
-        return OriginSample(
-            np.append(self.draws, other.draws), np.append(self.values, other.values)
-        )._lowest()
+        both = OriginSample(np.append(self.draws, other.draws), np.append(self.values, other.values))
+        return both._lowest()
 
     def typical_value(self) -> int:
         """A value near the median: unlike the minimum, a placeholder such as -1 or year 1 does not move it.
@@ -142,9 +158,7 @@ def learn_encoding(column: Column, is_categorical: bool, sample: OriginSample | 
     if column.is_empty():
         return Encoding(NOTHING, levels=() if is_categorical else None)
     is_categorical = is_categorical or column.kind == TEXT or column.indices is not None
-    has_origin = column.kind in TIME_KINDS or (
-        not is_categorical and column.values.dtype.kind in "iu" and _is_huge(column)
-    )
+    has_origin = column.kind in TIME_KINDS or (not is_categorical and _has_huge_integers(column))
     origin = (sample or OriginSample.of(column)).typical_value() if has_origin else 0
     if is_categorical:
         return Encoding(column.kind, origin)._with_levels_of(column)
@@ -156,8 +170,9 @@ def may_need_origin(column: Column) -> bool:
     return column.values.dtype.kind in "biu"
 
 
-def _is_huge(column: Column) -> bool:
-    return column.values.dtype.itemsize == 8 and exceeds_float_precision(column.present_values())
+def _has_huge_integers(column: Column) -> bool:
+    dtype = column.values.dtype
+    return dtype.kind in "iu" and dtype.itemsize == 8 and exceeds_float_precision(column.present_values())
 
 
 def look_up(column: Column, codes: dict[Any, int], default: int) -> NDArray[np.int32]:
@@ -190,6 +205,11 @@ def _as_floats(column: Column, origin: int) -> NDArray[np.float64]:
     if column.missing is not None:
         floats[column.missing] = np.nan
     return floats
+
+
+def _as_float32(numbers: NDArray[Any]) -> NDArray[np.float32]:
+    with np.errstate(over="ignore"):
+        return numbers.astype(np.float32)
 
 
 def _number_levels(values: list[Any]) -> NDArray[Any]:

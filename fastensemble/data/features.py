@@ -11,7 +11,7 @@ from fastensemble.data.categories import LevelEncoder, Responses
 from fastensemble.data.edges import SAMPLE_KEY, Edges, find_edges
 from fastensemble.data.schema import Schema
 from fastensemble.data.table import BinKey, Table
-from fastensemble.threads import THREADED_ROWS, map_in_threads
+from fastensemble.threads import map_in_threads, threads_for
 from fastensemble_kernels.layout import MAX_BINS
 
 MAX_EDGES = MAX_BINS - 2  # of one feature; a column with more becomes several features
@@ -79,9 +79,7 @@ class Features:
             if is_finite.sum() < 2:
                 runs.append(np.arange(n_bins, dtype=float))
                 continue
-            quarter = (
-                np.clip(edges, edges[is_finite][0], edges[is_finite][-1]) / 4
-            )  # a scale that cannot overflow
+            quarter = np.clip(edges, *edges[is_finite][[0, -1]]) / 4  # so that nothing overflows
             bounds = np.concatenate([[2 * quarter[0] - quarter[1]], quarter, [2 * quarter[-1] - quarter[-2]]])
             runs.append(np.concatenate([[0.0], bounds[:-1] / 2 + bounds[1:] / 2]))
         return starts_of(self.n_bins), np.concatenate([_NO_EDGES, *runs])
@@ -122,33 +120,24 @@ def learn_features(
     """The features for new rows, in the order of their columns, and the same for the training rows."""
     level_counts = schema.level_counts
     numeric = [position for position in range(table.n_columns) if position not in level_counts]
-    edges = dict(
-        zip(
-            numeric,
-            find_edges(table, numeric, max_bins, SAMPLE_KEY, n_threads),
-            strict=True,
-        )
-    )
-    for_new_rows, for_training = [], []
+    edges = dict(zip(numeric, find_edges(table, numeric, max_bins, SAMPLE_KEY, n_threads), strict=True))
     encoder = LevelEncoder(table, level_counts, edges, responses, max_bins)
-    encoded = map_in_threads(
-        encoder.encode, list(level_counts), n_threads if table.n_rows >= THREADED_ROWS else 1
-    )
-    tables_of = dict(zip(level_counts, encoded, strict=True))
+    encoded = map_in_threads(encoder.encode, list(level_counts), threads_for(table.n_rows, n_threads))
+    bins_by_column = dict(zip(level_counts, encoded, strict=True))
+    for_new_rows, for_training = [], []
     for position in range(table.n_columns):
-        if position in level_counts:
-            codes = table.column(position)
-            tables = tables_of[position]
-            for_new_rows += [(position, _NO_EDGES, by_fold[0]) for by_fold in tables]
-            if any((by_fold != by_fold[0]).any() for by_fold in tables):
-                for_training += [(position, _NO_EDGES, by_fold.ravel()) for by_fold in tables]
-                table = table.with_column(
-                    position, responses.folds * np.int32(level_counts[position] + 1) + codes
-                )
-            else:
-                for_training += [(position, _NO_EDGES, by_fold[0]) for by_fold in tables]
-        else:
+        if position not in level_counts:
             stretches = numeric_features(position, edges[position])
             for_new_rows += stretches
             for_training += stretches
+            continue
+        level_bins = bins_by_column[position]  # for each feature, (folds, codes)
+        differs_by_fold = any((bins != bins[0]).any() for bins in level_bins)
+        for_new_rows += [(position, _NO_EDGES, bins[0]) for bins in level_bins]
+        for_training += [
+            (position, _NO_EDGES, bins.ravel() if differs_by_fold else bins[0]) for bins in level_bins
+        ]
+        if differs_by_fold:
+            n_codes = np.int32(level_counts[position] + 1)
+            table = table.with_column(position, responses.folds * n_codes + table.column(position))
     return Features.of(for_new_rows), TrainingView(Features.of(for_training), table)

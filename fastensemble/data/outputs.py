@@ -52,6 +52,8 @@ class Outputs:
 
 
 def has_several_columns(y: Any) -> bool:
+    if frame := open_frame(y):
+        return frame.n_columns > 1
     is_nested = isinstance(y, list | tuple) and len(y) > 0 and isinstance(y[0], list | tuple | np.ndarray)
     if not hasattr(y, "shape") and hasattr(y, "__array__"):
         y = np.asarray(y)
@@ -95,7 +97,8 @@ def _label_pairs(columns: dict[str, Column]) -> list[NDArray[Any]]:
     """A rare label's column may hold one value only. It takes its other from the rest of `y`."""
     found = {name: classes_of(column, name) for name, column in columns.items()}
     everywhere = {label for classes in found.values() for label in classes.tolist()}
-    shared = [0, 1] if everywhere <= {0, 1} else sorted(everywhere, key=str) if len(everywhere) == 2 else None
+    shared = [0, 1] if everywhere <= {0, 1} else sorted(everywhere, key=str)
+    is_pair = len(shared) == 2 and type(shared[0]) is type(shared[1])
     pairs = []
     for name, classes in found.items():
         if len(classes) > 2:
@@ -103,7 +106,7 @@ def _label_pairs(columns: dict[str, Column]) -> list[NDArray[Any]]:
                 f"{name} has {len(classes)} classes, but with several outputs each may have only two. "
                 "Fit a model for each column, as scikit-learn's MultiOutputClassifier does."
             )
-        if len(classes) == 1 and (shared is None or type(shared[0]) is not type(shared[1])):
+        if len(classes) == 1 and not is_pair:
             raise ValueError(f"{name} has only the class {classes.item(0)!r}. Write the labels as 0 and 1.")
         pairs.append(classes if len(classes) == 2 else np.sort(np.array(shared, classes.dtype)))
     return pairs

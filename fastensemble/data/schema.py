@@ -1,12 +1,13 @@
 """What the columns of the training table were, and how to read later tables in the same way."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_series
 
 from fastensemble.data.column import NOTHING, factorized
 from fastensemble.data.encoding import PLAIN, Encoding, Levels, learn_encoding
@@ -14,7 +15,8 @@ from fastensemble.data.large import LargeTable, Reading
 from fastensemble.data.matrices import KERNEL_DTYPES, empty_columns, huge_integer_columns
 from fastensemble.data.sources import Label, Source, open_table
 from fastensemble.data.table import Table
-from fastensemble.threads import THREADED_ROWS, map_in_threads
+from fastensemble.parameters import is_integer, is_listing
+from fastensemble.threads import map_in_threads, threads_for
 
 _EMPTY = Encoding(NOTHING)
 _MOST_NAMES_SHOWN = 10
@@ -91,11 +93,11 @@ class Schema:
         return source if positions is None else source.select(positions)
 
     def equals(self, other: "Schema") -> bool:
-        def plain(schema: Schema) -> Any:
+        def comparable(schema: Schema) -> Any:
             encoded = [(*entry[:3], None if entry[3] is None else list(entry[3])) for entry in schema.encoded]
             return schema.n_columns, schema.labels, schema.empty, encoded
 
-        return self is other or plain(self) == plain(other)
+        return self is other or comparable(self) == comparable(other)
 
     def positions_in(self, given: "Schema | Source", estimator_name: str) -> list[int] | None:
         """Where the training columns are: by label if both sides have labels. None if they are in place."""
@@ -108,7 +110,8 @@ class Schema:
             return None
         if given.labels == self.labels:
             return None
-        positions = _positions_by_label(given.labels)
+        require_distinct(given.labels)
+        positions = {label: position for position, label in enumerate(given.labels)}
         if absent := [label for label in self.labels if label not in positions]:
             raise ValueError(
                 "The feature names should match those that were passed during fit.\n"
@@ -119,8 +122,48 @@ class Schema:
             )
         return [positions[label] for label in self.labels]
 
+    def position_of(self, parameter: str, key: Any) -> int:
+        """Of the column that a parameter gives by its name or its position."""
+        named = self._positions.get(key) if isinstance(key, str | tuple) or is_integer(key) else None
+        is_position = is_integer(key) and 0 <= key < self.n_columns
+        if named is not None and is_position and named != key:
+            raise ValueError(
+                f"In {parameter}, {key!r} is both the name of one column and the position of another. "
+                "Give the columns of X names that are strings."
+            )
+        if named is None and not is_position:
+            known = f"Its columns are {_listed(self.labels)}" if self.labels else "It has no names"
+            raise ValueError(
+                f"{parameter} names the column {key!r}, which X does not have. {known}, "
+                f"and its positions run from 0 to {self.n_columns - 1}."
+            )
+        return int(key) if named is None else named
+
+    def by_column(self, parameter: str, values: Any) -> list[tuple[int, Any]]:
+        """(position, value), from a dict or a pandas series by column, or a list with one for each."""
+        if isinstance(values, Mapping) or (is_pandas_series(values) and self.labels is not None):
+            pairs = [(self.position_of(parameter, key), value) for key, value in values.items()]
+            if len(dict(pairs)) < len(pairs):
+                raise ValueError(f"{parameter} names a column twice. Give each column one value.")
+            return pairs
+        if not is_listing(values) or isinstance(values, Set):
+            raise ValueError(
+                f"{parameter} must be a dict by column, or a list with a value for each of the "
+                f"{self.n_columns} columns. Got {values!r:.200} instead."
+            )
+        if len(values) != self.n_columns:
+            raise ValueError(
+                f"{parameter} must have a value for each of the {self.n_columns} columns, but has length "
+                f"{len(values)}."
+            )
+        return list(enumerate(values))
+
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def _positions(self) -> dict[Label, int]:
+        return {label: position for position, label in enumerate(self.labels or ())}
 
     @cached_property
     def _encodings(self) -> dict[int, Encoding]:
@@ -139,7 +182,8 @@ def read_training_table(
     as a list of names, a list of positions or a boolean mask.
     """
     source = open_table(X)
-    requested = requested_positions(categorical_features, source)
+    require_distinct(source.labels)
+    requested = requested_positions(categorical_features, Schema(source.n_columns, source.labels))
     positions = {*source.loose, *requested}
     encodings = {}
     if source.matrix is not None:
@@ -155,7 +199,7 @@ def read_training_table(
         return encoding, encoding.encode(column, subject)
 
     columns, ordered = {}, sorted(positions)
-    results = map_in_threads(read, ordered, n_threads if source.n_rows >= THREADED_ROWS else 1)
+    results = map_in_threads(read, ordered, threads_for(source.n_rows, n_threads))
     for position, (encoding, values) in zip(ordered, results, strict=True):
         encodings[position], columns[position] = encoding, values
     schema = schema_of(source.n_columns, source.labels, encodings)
@@ -177,66 +221,31 @@ def _is_kernel_ready(X: Any, n_columns: int) -> bool:
     return has_shape and X.dtype in KERNEL_DTYPES and X.flags.aligned
 
 
-def requested_positions(categorical_features: Any, source: Source | Schema) -> set[int]:
-    positions = _positions_by_label(source.labels or ())
-    if categorical_features is None or (
-        isinstance(categorical_features, str) and categorical_features == "from_dtype"
-    ):
+def requested_positions(categorical_features: Any, layout: Schema) -> set[int]:
+    """The columns that `categorical_features` chooses."""
+    name, request = "categorical_features", categorical_features
+    if request is None or (isinstance(request, str) and request == "from_dtype"):
         return set()
-    if isinstance(categorical_features, Iterable) and not isinstance(
-        categorical_features, str | bytes | dict
-    ):
-        entries = list(categorical_features)
-        if all(isinstance(entry, str) for entry in entries):
-            return _positions_of_names(entries, positions)
-        if all(isinstance(entry, bool | np.bool_) for entry in entries):
-            return _positions_of_mask(entries, source.n_columns)
-        if all(isinstance(entry, int | np.integer) and not isinstance(entry, bool) for entry in entries):
-            return _positions_in_range(list(map(int, entries)), source.n_columns)
+    if is_listing(request):
+        entries = list(request)
+        if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
+            return {position for position, is_chosen in layout.by_column(name, request) if is_chosen}
+        if all(isinstance(entry, str) for entry in entries) or all(map(is_integer, entries)):
+            return {layout.position_of(name, entry) for entry in entries}
     raise ValueError(
         "categorical_features must be 'from_dtype', None, a list of column names, a list of column "
-        f"positions or a boolean mask, but is {categorical_features!r:.200}."
+        f"positions or a boolean mask, but is {request!r:.200}."
     )
 
 
-def _positions_of_names(names: list[str], positions: dict[Label, int]) -> set[int]:
-    if unknown := [str(name) for name in names if name not in positions]:
-        advice = (
-            f"Its columns are {_listed(list(positions))}"
-            if positions
-            else "It has no names, so use positions"
-        )
-        raise ValueError(f"categorical_features names {_listed(unknown)}, which X does not have. {advice}.")
-    return {positions[name] for name in names}
-
-
-def _positions_of_mask(mask: list[bool], n_columns: int) -> set[int]:
-    if len(mask) != n_columns:
-        raise ValueError(
-            f"categorical_features is a mask of length {len(mask)}, but X has {n_columns} columns. "
-            "Give one boolean for each column."
-        )
-    return set(np.flatnonzero(mask).tolist())
-
-
-def _positions_in_range(positions: list[int], n_columns: int) -> set[int]:
-    if outside := [position for position in positions if not 0 <= position < n_columns]:
-        raise ValueError(
-            f"categorical_features holds {_listed(outside)}, but X has {n_columns} columns. "
-            f"Use positions from 0 to {n_columns - 1}."
-        )
-    return set(positions)
-
-
-def _positions_by_label(labels: Sequence[Label]) -> dict[Label, int]:
-    positions = {label: position for position, label in enumerate(labels)}
-    if len(positions) < len(labels):
+def require_distinct(labels: Sequence[Label] | None) -> None:
+    if labels is not None and len(set(labels)) < len(labels):
         repeated = [label for label, count in Counter(labels).items() if count > 1]
         raise ValueError(f"X has duplicate column names: {_listed(repeated)}. Give each column its own name.")
-    return positions
 
 
 def subject_of(labels: tuple[Label, ...] | None, position: int) -> str:
+    """The words for a column at the start of an error."""
     return f"Column {position if labels is None else labels[position]!r}"
 
 

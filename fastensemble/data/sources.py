@@ -1,6 +1,7 @@
 """Open any supported container as a source of columns, without reading or copying them yet."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from fastensemble.data.matrices import canonical_csr, kernel_ready
 from fastensemble.data.numpy_columns import read_array
 
 Label = str | int | tuple["Label", ...]
+UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # as pandas stores one in Arrow and Parquet
 
 
 class Source(NamedTuple):
@@ -85,9 +87,7 @@ def open_frame(X: Any) -> Source | None:
     if pd and isinstance(X, pd.DataFrame):
         return _open_pandas(X)
     if pa and isinstance(X, pa.Table | pa.RecordBatch):
-        return _open_columns(
-            X.num_rows, X.column_names, lambda at, subject: read_arrow(X.column(at), subject)
-        )
+        return _open_arrow(X)
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(
@@ -95,25 +95,48 @@ def open_frame(X: Any) -> Source | None:
         )
     if not isinstance(frame, nw.DataFrame):
         return None
-    names = frame.columns
+    names = [name for name in frame.columns if not is_unnamed_index(name)]
     return _open_columns(
         len(frame), names, lambda at, subject: read_narwhals(frame.get_column(names[at]), subject)
     )
 
 
+def is_unnamed_index(name: Any) -> bool:
+    return isinstance(name, str) and UNNAMED_INDEX.fullmatch(name) is not None
+
+
+def index_columns(arrow_schema: Any) -> set[str]:
+    """The columns in which pandas stored a frame's index. They are no features, as it is none."""
+    listed = (arrow_schema.pandas_metadata or {}).get("index_columns", ())
+    return {name for name in arrow_schema.names if name in listed or is_unnamed_index(name)}
+
+
+def without_index(frame: Any) -> Any:
+    """With just the columns that `open_frame` finds, for a library that would take the others too."""
+    pa, source = get_pyarrow(), open_frame(frame)
+    if source is None or source.n_columns == frame.shape[1]:
+        return frame
+    if pa and isinstance(frame, pa.Table | pa.RecordBatch):
+        return frame.select(list(source.labels or ()))
+    wrapped = nw.from_native(frame)
+    return wrapped.drop(filter(is_unnamed_index, wrapped.columns)).to_native()
+
+
 def as_array(values: Any, name: str) -> NDArray[Any]:
-    """Convert to NumPy without turning numbers into text or rounding large integers."""
-    if isinstance(values, np.ma.MaskedArray) and values.dtype.names is None and np.ma.is_masked(values):
+    """Convert to NumPy without turning numbers into text, rounding large integers or losing a mask."""
+    if isinstance(values, np.ma.MaskedArray) and (values.dtype.names or np.ma.is_masked(values)):
         return values
     if not isinstance(values, list | tuple):
         return np.asarray(to_host(values))
+    if values and isinstance(values[0], np.ma.MaskedArray) and values[0].ndim:
+        return np.ma.stack(values)
     try:
         array = np.asarray(values)
     except ValueError:
         array = np.array(values, dtype=object)
         if array.ndim == 1:
             raise ValueError(f"The rows of {name} differ in length. Fill the gaps with None.") from None
-    if array.dtype.kind == "U" or (array.dtype.kind == "f" and exceeds_float_precision(array)):
+    if array.dtype.kind in "SU" or (array.dtype.kind == "f" and exceeds_float_precision(array)):
         return np.array(values, dtype=object)
     return array
 
@@ -128,6 +151,13 @@ def _plain_label(label: Any) -> Label:
     if isinstance(label, tuple):
         return tuple(map(_plain_label, label))
     return int(label) if isinstance(label, int | np.integer) else str(label)
+
+
+def _open_arrow(table: Any) -> Source:
+    names, index = table.column_names, index_columns(table.schema)
+    kept = [at for at, name in enumerate(names) if name not in index]
+    labels = [names[at] for at in kept]
+    return _open_columns(len(table), labels, lambda at, subject: read_arrow(table.column(kept[at]), subject))
 
 
 def _open_array(X: NDArray[Any]) -> Source:

@@ -18,7 +18,11 @@ ALL_ROWS = slice(None)
 
 @dataclass(frozen=True)
 class Sampling:
-    """How to find edges: see `fastensemble.data.edges`."""
+    """How to find edges: from about `n_rows` rows, drawn with `key`.
+
+    shared_bins   : in place of `max_bins`, for a column in which the share of zeros exceeds `nearly_all`.
+    fewest_values : besides its commonest one. If a column's sample has fewer, all its rows are read.
+    """
 
     key: int
     n_rows: int
@@ -83,6 +87,7 @@ class Table:
     columns   : 1-D arrays by position. Numbers have any real dtype, with NaN for missing. A categorical
                 column holds integer codes: 0 for missing or unseen, and 1 + the level's position otherwise.
     selection : the stored rows that make up this table, or None for all of them.
+    resident  : a copy of the matrix on a GPU, if it is trained on there.
     """
 
     n_rows: int

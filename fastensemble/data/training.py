@@ -1,5 +1,6 @@
 """The rows that a model is trained on, once the arguments of `fit` have been read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -19,6 +20,13 @@ class TargetForm(NamedTuple):
 
     classes: NDArray[Any] | None = None
     outputs: Outputs | None = None
+
+    @property
+    def names(self) -> Sequence[Any]:
+        """Of the classes or the outputs, if they have any."""
+        if self.outputs is not None:
+            return self.outputs.labels or ()
+        return () if self.classes is None else self.classes.tolist()
 
     def read(self, y: Any, n_rows: int) -> NDArray[Any]:
         if self.outputs is not None:
@@ -54,15 +62,12 @@ class Examples:
         return self.table.n_rows
 
     def take(self, rows: NDArray[np.intp]) -> Self:
-        weights, user_weights = (
-            None if each is None else each[rows] for each in (self.weights, self.user_weights)
-        )
         return replace(
             self,
             table=self.table.take(rows),
             target=self.target[rows],
-            weights=weights,
-            user_weights=user_weights,
+            weights=None if self.weights is None else self.weights[rows],
+            user_weights=None if self.user_weights is None else self.user_weights[rows],
         )
 
     def present(self) -> Self:
@@ -95,9 +100,9 @@ class TrainingSet:
     def label_pairs(self) -> list[NDArray[Any]] | None:
         return None if self.outputs is None else self.outputs.label_pairs
 
-    def read_target(self, y: Any, n_rows: int) -> NDArray[Any]:
-        """The targets of other rows, in the form of the training rows'."""
-        return TargetForm(self.classes, self.outputs).read(y, n_rows)
+    @property
+    def target_form(self) -> TargetForm:
+        return TargetForm(self.classes, self.outputs)
 
     def learn_features(
         self,
@@ -111,11 +116,10 @@ class TrainingSet:
         `in_sample` ranks levels by the targets of all the rows, so training rows are binned like new ones.
         """
         examples = self.examples
-        weights = (
-            np.broadcast_to(1.0, len(examples))
-            if examples.weights is None
-            else examples.weights / examples.weights.max()
-        )
+        if examples.weights is None:
+            weights = np.broadcast_to(1.0, len(examples))
+        else:
+            weights = examples.weights / examples.weights.max()
         if is_held_out is not None and self.schema.level_counts:
             weights = weights * ~is_held_out
         responses = Responses(examples.target, self.n_classes, weights, self.seed, in_sample)

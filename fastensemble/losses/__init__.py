@@ -1,6 +1,7 @@
 """The losses of boosting: their domains, links and starting points. Their derivatives are kernels."""
 
 from fastensemble.losses.definitions import (
+    RAREST_CLASS,
     ByOutput,
     CustomLoss,
     Loss,
@@ -11,6 +12,7 @@ from fastensemble.losses.definitions import (
 )
 
 __all__ = [
+    "RAREST_CLASS",
     "ByOutput",
     "CustomLoss",
     "Loss",

@@ -209,3 +209,9 @@ def test_only_verbose_shows_a_progress_bar(model, capsys):
     assert "%" not in "".join(capsys.readouterr())
     model.set_params(verbose=1).fit(X, y)
     assert "100%" in capsys.readouterr().err
+
+
+def test_a_leaf_size_of_one_written_as_a_float_is_not_taken_for_all_the_rows():
+    model = fe.GradientBoostingRegressor(min_samples_leaf=1.0)
+    with pytest.raises(ValueError, match="min_samples_leaf"):
+        model.fit(*numbers(model))

@@ -175,3 +175,13 @@ def test_a_late_row_that_outweighs_the_others_does_not_decide_alone():
     plain = quick_default().fit(X, y, times=times)
     heavy = quick_default().fit(X, np.append(y[:-1], 0), np.where(times == 599, 1e6, 1), times=times)
     assert heavy.score(*curved(600, seed=1)) > plain.score(*curved(600, seed=1)) - 0.1
+
+
+@pytest.mark.parametrize("argument", ["groups", "times"])
+def test_groups_and_times_may_name_a_sparse_column(argument):
+    rng = np.random.default_rng(0)
+    dense = pd.DataFrame({"x": rng.normal(size=300), "week": np.arange(300) // 20})
+    models = [GradientBoostingRegressor(n_estimators=5, random_state=0) for _ in range(2)]
+    for model, X in zip(models, (dense, dense.astype({"week": pd.SparseDtype(int, 0)})), strict=True):
+        model.fit(X, dense["x"], **{argument: "week"})
+    np.testing.assert_array_equal(*(model.validation_score_ for model in models))

@@ -27,8 +27,9 @@ def small_batches(monkeypatch):
 @pytest.fixture
 def files(tmp_path):
     paths = [tmp_path / f"part-{index}.parquet" for index in range(3)]
+    schema = pa.Schema.from_pandas(FRAME)  # pandas 2 would give a part's empty text column the type null
     for path, part in zip(paths, cut(FRAME, [1100, 1100]), strict=True):
-        part.to_parquet(path, row_group_size=400, write_page_checksum=True)
+        part.to_parquet(path, schema=schema, row_group_size=400, write_page_checksum=True)
     return paths
 
 

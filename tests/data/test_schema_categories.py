@@ -129,17 +129,49 @@ def test_categorical_features_adds_to_the_text_columns(chosen):
     [
         ("a", "is 'a'"),
         (0, "is 0"),
-        (["z"], "names 'z'"),
-        ([2], "holds 2"),
-        ([-1], "holds -1"),
+        (["z"], "names the column 'z'"),
+        ([2], "names the column 2"),
+        ([-1], "names the column -1"),
         ([True], "length 1"),
         ([0.5], "0.5"),
         (["a", 1], "must be"),
+        (iter(["a"]), "must be"),  # a second fit would find it empty
+        ({True, False}, "must be"),
     ],
 )
 def test_bad_categorical_features_are_explained(chosen, message):
     with pytest.raises(ValueError, match=f"categorical_features .*{message}"):
         read_training_table(pd.DataFrame({"a": [1], "b": [2]}), chosen)
+
+
+def test_a_mask_that_is_a_series_is_matched_by_name():
+    schema, _ = read_training_table(pd.DataFrame({"a": [1], "b": [2]}), pd.Series({"b": True, "a": False}))
+    assert schema.level_counts == {1: 1}
+
+
+def test_an_integer_that_names_one_column_and_numbers_another_is_refused():
+    X = pd.DataFrame([[7, 8, 9]], columns=[1, 2, 3])
+    assert read_training_table(X, [3])[0].level_counts == {2: 1}
+    with pytest.raises(ValueError, match="1 is both the name of one column and the position of another"):
+        read_training_table(X, [1])
+
+
+@pytest.mark.parametrize(
+    ("levels", "dtype"),
+    [([0.1, 0.2], np.float32), (np.float32([0.1, 0.2]), None), ([2**24, 2**24 + 1], np.float32)],
+)
+def test_categories_that_float32_rounds_on_one_side_are_refused(levels, dtype):
+    X = np.array(levels)[:, None]
+    schema, _ = read_training_table(X, [0])
+    assert schema.read(X, "Model").column(0).tolist() == [1, 2]
+    with pytest.raises(ValueError, match=r"Column 0 .* only by the rounding of float32"):
+        schema.read(np.array([[0.1], [0.2]]) if dtype is None else X.astype(dtype), "Model")
+
+
+def test_categories_that_float32_holds_match_in_either_width():
+    schema, _ = read_training_table([[0.5], [0.5 + 1e-12], [3.0]], [0])
+    assert schema.read(np.array([[0.5 + 1e-12], [0.7]]), "Model").column(0).tolist() == [2, 0]
+    assert schema.read(np.float32([[3], [0.7]]), "Model").column(0).tolist() == [3, 0]
 
 
 def test_extending_keeps_old_codes_and_appends_new_levels():

@@ -1,3 +1,4 @@
+import os
 import pickle
 import subprocess
 import sys
@@ -259,4 +260,17 @@ from fastensemble.data.schema import read_training_table
 X = pl.DataFrame({"a": ["x", None] * 50, "b": [datetime.date(2020, 1, 1), None] * 50, "c": [1, None] * 50})
 assert read_training_table(X)[0].level_counts == {0: 1}
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+
+def test_masks_of_records_and_of_listed_rows_mean_missing():
+    records = np.ma.masked_array(np.array([(1.0,), (2.0,)], [("x", "f8")]), [(True,), (False,)])
+    rows = list(np.ma.masked_array([[1.0], [2.0]], [[True], [False]]))
+    for X in (records, rows):
+        np.testing.assert_array_equal(read_training_table(X)[1].column(0), [np.nan, 2])
+
+
+def test_bytes_in_a_list_do_not_turn_its_numbers_into_text():
+    with pytest.raises(TypeError, match="Column 1 holds a value of type bytes"):
+        read_training_table([[1.5, b"a"], [2.5, b"b"]])

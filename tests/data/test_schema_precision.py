@@ -97,7 +97,7 @@ def test_neighbouring_huge_integers_stay_distinct(base, dtype):
     for X in (
         nullable,
         pl.from_arrow(nullable),
-        pd.DataFrame({"x": pd.array([row[0] for row in objects])}),
+        pd.DataFrame({"x": pd.arrays.IntegerArray(ids[[0, 0, 1], 0], np.array([False, True, False]))}),
         objects,
     ):
         assert_array_equal(read_training_table(X)[1].column(0), [1, np.nan, 2])

@@ -13,7 +13,7 @@ from fastensemble.data.sources import Label, Source
 from fastensemble.data.streaming.batches import Batch
 from fastensemble.data.streaming.pieces import checksum_of
 from fastensemble.data.streaming.vectors import Vectors, read_batch_weights, read_vectors
-from fastensemble.threads import THREADED_ROWS, map_in_threads
+from fastensemble.threads import map_in_threads, threads_for
 
 MAX_SPARSE_COLUMNS = 4096
 
@@ -55,10 +55,6 @@ def read_batch(
     vector_sums = [checksum for each in (y, weights) if each is not None for checksum in each.checksums]
     sums = np.array([source.n_rows, *(checksum for _, checksum in results), *vector_sums], np.int64)
     return BatchColumns([column for column, _ in results], y, weights, zlib.crc32(sums.data, block_sum))
-
-
-def threads_for(n_rows: int, n_threads: int) -> int:
-    return n_threads if n_rows >= THREADED_ROWS else 1
 
 
 def in_order_of(layout: Schema, source: Source) -> Source:

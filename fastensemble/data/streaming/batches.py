@@ -15,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 
 from fastensemble.data.large import Contents, LargeTable, Reading
 from fastensemble.data.scratch import Directory, checked_directory
-from fastensemble.data.sources import is_collection, open_frame
+from fastensemble.data.sources import index_columns, is_collection, is_unnamed_index, open_frame
 
 R = TypeVar("R")
 Name = str | int
@@ -71,7 +71,9 @@ class Batches(LargeTable):
         self.source, self.weight, self.directory = source, weight, checked_directory(directory)
         self.targets: list[Any] = [] if target is None else [target] if np.ndim(target) == 0 else list(target)
         self.columns = None if columns is None else list(columns)
-        named = [*self._others(), *(self.columns or ())]
+        if index := list(filter(is_unnamed_index, self.columns or ())):
+            raise ValueError(f"columns names {index[0]!r}, which is pandas' index. Give the index a name.")
+        named = [*self._target_and_weight(), *(self.columns or ())]
         if repeated := sorted({name for name in named if named.count(name) > 1}, key=str):
             raise ValueError(
                 f"target, weight and columns name {repeated} more than once. Give each one role."
@@ -96,14 +98,14 @@ class Batches(LargeTable):
 
         return survey(self, reading)
 
-    def _others(self) -> list[Name]:
+    def _target_and_weight(self) -> list[Name]:
         return self.targets + ([] if self.weight is None else [self.weight])
 
     def _items(self) -> Iterator[tuple[str, Any]]:
         if is_parquet(self.source):
             from fastensemble.data.streaming.parquet import parquet_batches  # which needs PyArrow
 
-            return parquet_batches(self.source, self.columns, self._others())
+            return parquet_batches(self.source, self.columns, self._target_and_weight())
         items = self.source if isinstance(self.source, Iterable) else self.source()
         _refuse_one_table(items)
         return ((f"batch {index}", item) for index, item in enumerate(items))
@@ -114,22 +116,27 @@ class Batches(LargeTable):
         if isinstance(item, tuple) and len(item) not in (2, 3):
             raise ValueError(f"A tuple must be (X, y) or (X, y, sample_weight), but has {len(item)} items.")
         X, y, weights = (*item, None)[:3] if isinstance(item, tuple) else (item, None, None)
-        if count_of(X) == 0 or (self.columns is None and not self._others()):
+        if count_of(X) == 0 or (self.columns is None and not self._target_and_weight()):
             return X, y, weights
         if (self.targets and y is not None) or (self.weight is not None and weights is not None):
             raise ValueError("The tuple brings what target or weight also names. Leave one of the two out.")
-        frame = nw.from_native(_as_table(X), pass_through=True)
+        left_out, pa = set(self._target_and_weight()), get_pyarrow()
+        if pa and isinstance(X, pa.Table | pa.RecordBatch):
+            left_out |= index_columns(X.schema)
+            # Narwhals takes no record batch. Without the metadata, `columns` can choose a named index.
+            X = pa.table(X).replace_schema_metadata()
+        frame = nw.from_native(X, pass_through=True)
         if not isinstance(frame, nw.DataFrame):
             raise TypeError(
                 f"target, weight and columns name the columns of data frames, but this is a "
                 f"{type(X).__name__}. Leave them out, and give tuples (X, y) or (X, y, sample_weight)."
             )
-        require_columns([*self._others(), *(self.columns or ())], frame.columns)
+        require_columns([*self._target_and_weight(), *(self.columns or ())], frame.columns)
         if self.targets:
             y = _select(frame, self.targets) if self.targets[1:] else _series(frame, self.targets[0])
         if self.weight is not None:
             weights = _series(frame, self.weight)
-        features = self.columns or [name for name in frame.columns if name not in self._others()]
+        features = self.columns or [name for name in frame.columns if name not in left_out]
         return _select(frame, features), y, weights
 
 
@@ -183,9 +190,8 @@ def require_columns(wanted: Sequence[Name], present: Sequence[Name]) -> None:
 def is_parquet(source: Any) -> bool:
     datasets = sys.modules.get("pyarrow.dataset")
     paths = source if isinstance(source, list | tuple) and source else [source]
-    return all(isinstance(path, str | os.PathLike) for path in paths) or bool(
-        datasets and isinstance(source, datasets.Dataset)
-    )
+    is_dataset = datasets is not None and isinstance(source, datasets.Dataset)
+    return is_dataset or all(isinstance(path, str | os.PathLike) for path in paths)
 
 
 def _require_batches(source: Any) -> None:
@@ -210,12 +216,6 @@ def _refuse_one_table(batches: Any) -> None:
 
 def _call_on_rows(function: Callable[[Any], R], batch: Batch) -> R | None:
     return function(batch.X) if count_of(batch.X) else None
-
-
-def _as_table(X: Any) -> Any:
-    """Narwhals takes PyArrow's tables, but not its record batches."""
-    pa = get_pyarrow()
-    return pa.Table.from_batches([X]) if pa and isinstance(X, pa.RecordBatch) else X
 
 
 def _select(frame: Any, names: list[Name]) -> Any:

@@ -4,6 +4,7 @@ import copy
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from types import EllipsisType
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -21,7 +22,7 @@ from fastensemble.data.streaming.batches import Batches, is_parquet
 from fastensemble.data.streaming.vectors import own_copy
 from fastensemble.data.table import ALL_ROWS, BinKey, LargeMatrix, Rows, Sampling, Table
 from fastensemble.data.targets import read_weights
-from fastensemble.parameters import N_JOBS, integer
+from fastensemble.parameters import MAX_BINS, N_JOBS, check_argument
 from fastensemble.threads import thread_count
 
 SLICE_CELLS = 2**23
@@ -65,9 +66,8 @@ class BinnedMatrix(LargeMatrix):
             rank, is_missing = np.zeros(len(rows), np.intp), np.zeros(len(rows), bool)
             for bins in self.bins_of(features, np.arange(len(features))):
                 rank, is_missing = rank + np.maximum(bins[rows], 1) - 1, bins[rows] == 0
-            values[position] = np.where(
-                is_missing, np.nan, np.append([] if cuts is None else cuts, np.inf)[rank]
-            )
+            upper_edges = np.append([] if cuts is None else cuts, np.inf)
+            values[position] = np.where(is_missing, np.nan, upper_edges[rank])
         return values
 
     def bins_of(self, features: Features, chosen: NDArray[np.intp]) -> list[NDArray[np.uint8]]:
@@ -111,12 +111,17 @@ class BinnedTable(LargeTable):
         directory: Directory = None,
         n_jobs: int | None = None,
     ) -> None:
-        for name, value, accepted in (("max_bins", max_bins, integer(2, 65_535)), ("n_jobs", n_jobs, N_JOBS)):
-            if not accepted.test(value):
-                raise ValueError(f"{name} must be {accepted.description}, but is {value!r}.")
+        check_argument("max_bins", max_bins, MAX_BINS)
+        check_argument("n_jobs", n_jobs, N_JOBS)
         source, n_threads = copy.copy(_as_batches(X)), thread_count(n_jobs)
         source.directory = checked_directory(directory) or source.directory
-        reading = Reading("BinnedTable", None, True, categorical_features, sample_weight, n_threads)
+        reading = Reading(
+            "BinnedTable",
+            trains=True,
+            categorical_features=categorical_features,
+            sample_weight=sample_weight,
+            n_threads=n_threads,
+        )
         schema, table, own_y, weights = source._contents(reading).with_arguments(None, sample_weight)
         self.y = own_y if y is None else own_copy(y, table.n_rows)
         weights = read_weights(to_host(weights), table.n_rows)
@@ -126,7 +131,7 @@ class BinnedTable(LargeTable):
         found = edges.find_edges(present, numeric, max_bins, edges.SAMPLE_KEY, n_threads)
         by_column, streamed = dict(zip(numeric, found, strict=True)), table.matrix
         features = Features.of([each for at in numeric for each in numeric_features(at, by_column[at])])
-        streamed.bins_of(features, np.arange(len(features)))
+        streamed.bins_of(features, np.arange(len(features)))  # which fills streamed.bins
         matrix = BinnedMatrix(schema, max_bins, by_column, streamed.bins, source.directory, streamed.checksum)
         self._schema, self._table = schema, replace(table, matrix=matrix)
 
@@ -139,21 +144,17 @@ class BinnedTable(LargeTable):
 
     def __getitem__(self, key: Any) -> Self:
         """Rows, by a slice, positions or a mask."""
-        if (
-            isinstance(key, tuple)
-            and len(key) == 2
-            and (key[1] is ... or (isinstance(key[1], slice) and key[1] == slice(None)))
-        ):
-            key = key[0]
+        match key:
+            case tuple((rows, EllipsisType() | slice(start=None, stop=None, step=None))):  # all the columns
+                key = rows
         if isinstance(key, tuple | str) or (not isinstance(key, slice) and np.ndim(key) != 1):
             raise TypeError(
                 f"A BinnedTable is indexed by rows alone: a slice, positions or a mask, not {key!r:.60}."
             )
         rows, part = np.arange(len(self))[key], copy.copy(self)
         part._table = _with_distinct_rows(self._table.take(rows))
-        part.y, part.sample_weight = (
-            None if each is None else _safe_indexing(each, rows) for each in (self.y, self.sample_weight)
-        )
+        part.y = None if self.y is None else _safe_indexing(self.y, rows)
+        part.sample_weight = None if self.sample_weight is None else self.sample_weight[rows]
         return part
 
     def __repr__(self) -> str:

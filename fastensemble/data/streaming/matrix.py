@@ -19,12 +19,12 @@ from fastensemble.data.large import Reading
 from fastensemble.data.schema import Schema, subject_of
 from fastensemble.data.scratch import allocate_bins
 from fastensemble.data.sources import open_table
-from fastensemble.data.streaming.batch_reading import read_batch, threads_for
+from fastensemble.data.streaming.batch_reading import read_batch
 from fastensemble.data.streaming.batches import Batch, Batches, count_of
 from fastensemble.data.streaming.column_survey import Tally
 from fastensemble.data.table import ALL_ROWS, BinKey, LargeMatrix, Rows, Sampling, Table
 from fastensemble.randomness import sample_rows
-from fastensemble.threads import map_in_threads, row_ranges
+from fastensemble.threads import map_in_threads, row_ranges, threads_for
 
 R = TypeVar("R")
 SAME_BATCHES = "The source must give the same batches, in the same order, each time it is read."
@@ -61,12 +61,11 @@ class BatchReader:
         if read.checksum != self.checksums.get(batch.first_row):
             raise ValueError(f"The rows have changed since the first pass. {SAME_BATCHES}")
         matrix = source.matrix if isinstance(source.matrix, np.ndarray) and not source.loose else None
-        columns = {
-            position: schema.encoding(position).encode(column, subject_of(schema.labels, position))
-            for position, column in enumerate(read.columns)
-            if schema.encoding(position).levels is None
-            and (matrix is None or schema.encoding(position) is not PLAIN)
-        }
+        columns = {}
+        for position, column in enumerate(read.columns):
+            encoding = schema.encoding(position)
+            if encoding.levels is None and (matrix is None or encoding is not PLAIN):
+                columns[position] = encoding.encode(column, subject_of(schema.labels, position))
         return Table(source.n_rows, schema.n_columns, matrix, columns)
 
 
@@ -91,13 +90,12 @@ class StreamedMatrix(LargeMatrix):
         rows = sample_rows(sampling.key, table.n_rows, sampling.n_rows)
         sample = Table(len(rows), table.n_columns, None, self.values_at(table.stored_rows(rows), positions))
         is_whole = table.n_rows <= sampling.n_rows
-        found = edges.edges_of_rows(
-            sample, positions, ALL_ROWS if is_whole else np.arange(len(rows)), sampling, n_threads
-        )
+        rows_read = ALL_ROWS if is_whole else np.arange(len(rows))  # positions mark it as a sample
+        found = edges.edges_of_rows(sample, positions, rows_read, sampling, n_threads)
         tallies = self._tallies(table, [at for at in positions if at not in found])
-        return found | {
-            at: edges.edges_of_tally(*tally, table.n_rows, sampling) for at, tally in tallies.items()
-        }
+        for position, tally in tallies.items():
+            found[position] = edges.edges_of_tally(*tally, table.n_rows, sampling)
+        return found
 
     def values_at(self, rows: NDArray[np.intp], positions: list[int]) -> dict[int, NDArray[Any]]:
         sampled, sample = self.numbers.sampled, self.numbers.sample
@@ -124,9 +122,8 @@ class StreamedMatrix(LargeMatrix):
         """All the numeric features at once, which may save a pass later."""
         chosen = np.flatnonzero(~features.is_categorical)
         bins = allocate_bins((len(chosen), self.n_rows), self.directory)
-        for first_row, part in self._pass(
-            partial(binned_rows, Binner(features, chosen), self.reader.reading.n_threads)
-        ):
+        bin_batch = partial(binned_rows, Binner(features, chosen), self.reader.reading.n_threads)
+        for first_row, part in self._pass(bin_batch):
             bins[:, first_row : first_row + part.shape[1]] = part
         self.bins |= zip(features.bin_keys(chosen), bins, strict=True)
 
@@ -142,9 +139,8 @@ class StreamedMatrix(LargeMatrix):
         totals: dict[int, Tally] = {}
         if rest := [at for at in positions if at not in known]:
             for _, part in self._pass(partial(_tallies_in, absent, rest)):
-                totals = {
-                    at: Tally.merged([totals[at], tally]) if totals else tally for at, tally in part.items()
-                }
+                for at, tally in part.items():
+                    totals[at] = Tally.merged([totals[at], tally]) if at in totals else tally
         return {at: known.get(at) or (totals[at].values.values, totals[at].counts) for at in positions}
 
     def _pass(self, function: Callable[[Table, int], R]) -> Iterator[tuple[int, R]]:

@@ -7,6 +7,7 @@ from json import JSONDecodeError
 from pathlib import Path
 from typing import Any
 
+from fastensemble.data.sources import index_columns
 from fastensemble.data.streaming.batches import Name, naming, require_columns
 
 try:
@@ -40,11 +41,8 @@ def _datasets(source: Any) -> Iterator[Any]:
             raise FileNotFoundError(f"There is no Parquet file or folder {path!r}.")
         if broken := [str(link) for link in Path(path).rglob("[!._]*") if not link.exists()]:
             raise FileNotFoundError(f"{broken[0]!r} links to no file, so its rows would be left out.")
-        keys = (
-            ds.HivePartitioning.discover(infer_dictionary=True)
-            if is_list or not os.path.isfile(path)
-            else None
-        )
+        has_keys = is_list or not os.path.isfile(path)
+        keys = ds.HivePartitioning.discover(infer_dictionary=True) if has_keys else None
         with _reading(repr(path)):
             dataset = ds.dataset(path, partitioning=keys, partition_base_dir="/" if is_list else None)
         yield dataset
@@ -61,7 +59,7 @@ def _parquet_files(dataset: Any) -> list[Any] | None:
 
 
 def _wanted(schema: Any, columns: list[Name] | None, others: list[Name]) -> list[Name]:
-    index = (schema.pandas_metadata or {}).get("index_columns", ())
+    index = index_columns(schema)
     features = [name for name in schema.names if name not in index] if columns is None else columns
     return list(dict.fromkeys([*features, *others]))
 
@@ -108,18 +106,14 @@ def _file_batches(
         groups = [group.id for group in fragment.row_groups]
         in_file = [each for each in wanted if each in stored.names]
         for batch in file.iter_batches(_batch_rows(len(wanted)), groups, in_file):
-            arrays = {
-                each: batch.column(each)
-                if each in stored.names
-                else pa.repeat(pa.scalar(in_path[each], own.field(each).type), len(batch))
-                for each in wanted
-            }
-            if has_types:
-                arrays = {
-                    each: _cast(array, dataset.schema.field(each), name) for each, array in arrays.items()
-                }
-            table = pa.table(arrays)
-            yield f"{name} (from its row {first_row})" if first_row else name, table
+            arrays = {}
+            for each in wanted:
+                if each in stored.names:
+                    array = batch.column(each)
+                else:
+                    array = pa.repeat(pa.scalar(in_path[each], own.field(each).type), len(batch))
+                arrays[each] = _cast(array, dataset.schema.field(each), name) if has_types else array
+            yield f"{name} (from its row {first_row})" if first_row else name, pa.table(arrays)
             first_row += len(batch)
 
 

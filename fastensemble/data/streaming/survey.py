@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from fastensemble.data import edges
 from fastensemble.data.device import to_host
 from fastensemble.data.large import Contents, Reading
-from fastensemble.data.schema import Schema, requested_positions, schema_of, subject_of
+from fastensemble.data.schema import Schema, requested_positions, require_distinct, schema_of, subject_of
 from fastensemble.data.sources import open_table
-from fastensemble.data.streaming.batch_reading import in_order_of, read_batch, threads_for
+from fastensemble.data.streaming.batch_reading import in_order_of, read_batch
 from fastensemble.data.streaming.batches import Batch, Batches, count_of, naming, require_any_rows
 from fastensemble.data.streaming.column_survey import ColumnPart, ColumnSurvey, column_part
 from fastensemble.data.streaming.matrix import BatchReader, Numbers, StreamedMatrix
@@ -24,7 +24,7 @@ from fastensemble.data.streaming.vectors import JoinedVectors, Vectors
 from fastensemble.data.table import Table
 from fastensemble.data.targets import read_weights
 from fastensemble.randomness import uniforms
-from fastensemble.threads import map_in_threads
+from fastensemble.threads import map_in_threads, threads_for
 
 COMPACTED_BATCHES = 64  # at a time
 
@@ -49,9 +49,11 @@ class BatchSurvey(NamedTuple):
 class Surveyor:
     """Surveys one batch, in any process.
 
-    `absent` are the rows of weight zero, if `fit` was given the weights, and at least `least_present` others
-    will come. The other fields are what the batches so far have shown.
-    Only batches that bring their own weights depend on that.
+    absent        : the rows of weight zero, if `fit` was given the weights.
+    least_present : how many other rows are sure to come.
+
+    The other fields are what the batches so far have shown. The result depends on them only if the batches
+    bring their own weights.
     """
 
     reading: Reading
@@ -66,6 +68,7 @@ class Surveyor:
             return None
         reading, source = self.reading, open_table(batch.X)
         if reading.schema is None:
+            require_distinct(source.labels)
             layout = self.layout or Schema(source.n_columns, source.labels)
             source = in_order_of(layout, source)
             requested = requested_positions(reading.categorical_features, layout)
@@ -84,14 +87,12 @@ class Surveyor:
         sampled = drawn if present is None else present[drawn]
 
         def part(position: int) -> ColumnPart:
+            column, subject = read.columns[position], subject_of(layout.labels, position)
             if reading.schema is not None:
-                subject = subject_of(layout.labels, position)
-                reading.schema.encoding(position).require_same_kind(read.columns[position], subject)
+                reading.schema.encoding(position).require_same_kind(column, subject)
             is_categorical = None if position in undecided else position in requested
             tallies = reading.trains and position not in self.untallied
-            return column_part(
-                read.columns[position], is_categorical, batch.first_row, present, sampled, tallies
-            )
+            return column_part(column, is_categorical, batch.first_row, present, sampled, tallies)
 
         parts = map_in_threads(part, range(layout.n_columns), threads_for(n_rows, reading.n_threads))
         rows = batch.first_row + absent, batch.first_row + sampled, draws[drawn]
@@ -117,8 +118,9 @@ class Survey:
         surveyor.layout = first.layout
         self.columns = [ColumnSurvey(subject_of(first.layout.labels, at)) for at in range(len(first.columns))]
         self.y, self.weights = JoinedVectors("y", first.y), JoinedVectors("sample_weight", first.weights)
-        self.requested, self.checksums, self.absent = first.requested, dict[int, int](), [first.absent[:0]]
-        self.sampled, self.draws, self.n_rows = first.sampled[:0], first.draws[:0], 0
+        self.requested, self.n_rows = first.requested, 0
+        self.checksums: dict[int, int] = {}  # by the first row of each batch
+        self.absent, self.sampled, self.draws = [first.absent[:0]], first.sampled[:0], first.draws[:0]
 
     def add(self, batch: BatchSurvey) -> None:
         if (batch.layout.n_columns, batch.layout.labels) != (self.layout.n_columns, self.layout.labels):
@@ -142,14 +144,10 @@ class Survey:
     def contents(self, source: Batches) -> Contents:
         self._compact()
         reading = self.surveyor.reading
-        encodings = {
-            position: column.encoding(
-                None if reading.schema is None else reading.schema.encoding(position),
-                position in self.requested,
-                reading.trains,
-            )
-            for position, column in enumerate(self.columns)
-        }
+        encodings = {}
+        for position, column in enumerate(self.columns):
+            earlier = None if reading.schema is None else reading.schema.encoding(position)
+            encodings[position] = column.encoding(earlier, position in self.requested, reading.trains)
         schema = schema_of(self.layout.n_columns, self.layout.labels, encodings)
         codes, sample, tallies = {}, {}, {}
         for position, column in enumerate(self.columns):
