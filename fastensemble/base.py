@@ -16,13 +16,12 @@ from fastensemble.backends import backend_for
 from fastensemble.backends.dask import partitionwise
 from fastensemble.backends.limits import NO_LIMIT, TreeLimits
 from fastensemble.constraints import monotone_directions
-from fastensemble.data.arguments import TargetRules, read_training_set
 from fastensemble.data.large import Reading
 from fastensemble.data.outputs import Outputs
 from fastensemble.data.schema import Schema
 from fastensemble.data.streaming.batches import Batches, joined_results
 from fastensemble.data.table import Table
-from fastensemble.data.training import TargetForm, TrainingSet
+from fastensemble.data.training import TargetForm, TargetRules, TrainingSet, read_training_set
 from fastensemble.explainable import Explainable
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.parameters import (

@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.boosting.offsets import check_size, read_offset
-from fastensemble.data.arguments import read_arguments
 from fastensemble.data.large import LargeTable, Reading
 from fastensemble.data.outputs import has_several_columns
 from fastensemble.data.targets import read_weights
-from fastensemble.data.training import Examples, TargetForm, TrainingSet
+from fastensemble.data.training import Examples, TargetForm, TrainingSet, read_arguments
 from fastensemble.losses import Loss
 
 NEEDS_BOTH = "A validation set needs both X_val and y_val."

@@ -1,4 +1,4 @@
-"""One definition for each loss."""
+"""The losses of boosting: their domains, links and starting points. Their derivatives are kernels."""
 
 import math
 from dataclasses import dataclass, replace
