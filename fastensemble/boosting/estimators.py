@@ -12,6 +12,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from fastensemble.backends.dask import for_scoring, partitionwise
+from fastensemble.base import Fitted
 from fastensemble.boosting.base import BOOSTING_PARAMETERS, GradientBoosting
 from fastensemble.classifier import TreeClassifier, logarithms
 from fastensemble.data.training import TrainingSet
@@ -27,6 +28,7 @@ from fastensemble.parameters import (
     resolved,
 )
 from fastensemble.scores import usual_score
+from fastensemble.uncertainty.row_sketch import sketch_attribute
 from fastensemble_kernels.cpu.links import IDENTITY, SORTED
 
 LEVEL = number(0, 1, "()")
@@ -164,6 +166,10 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):
         explained = partial(sklearn.metrics.d2_pinball_score, y, sample_weight=sample_weight)
         pairs = zip(predicted.T, self._levels, strict=True)
         return float(np.mean([explained(each, alpha=level) for each, level in pairs]))
+
+    def _adopt(self, data: TrainingSet, fitted: Fitted) -> None:
+        sketch = sketch_attribute(data.examples, fitted["model_"]) if len(fitted["_levels"]) > 1 else {}
+        super()._adopt(data, fitted | sketch)
 
     def _as_predictions(self, predicted: NDArray[np.float64]) -> NDArray[np.float64]:
         return predicted if self._levels else _without_lone_column(predicted)
