@@ -88,15 +88,15 @@ def test_trees_with_more_splits_than_a_step_expands(scale):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("POOL_BYTES", 1),
-        ("EXPANSIONS_PER_LEAF", 1),
-        ("MOST_STEPS", 1),
-        ("MAX_PACKED_ROWS", 1),
-        ("NODE_IDS", [np.uint32]),
+        ("workspace.POOL_BYTES", 1),
+        ("workspace.EXPANSIONS_PER_LEAF", 1),
+        ("booster.MOST_STEPS", 1),
+        ("workspace.MAX_PACKED_ROWS", 1),
+        ("workspace.NODE_IDS", [np.uint32]),
     ],
 )
 def test_limits_on_memory_do_not_change_the_trees(scale, constant, name, value):
-    constant(f"booster.{name}", value)
+    constant(name, value)
     X, signal = make_table(PACKED_ROWS * scale, 4)
     fit_both(GradientBoostingRegressor(n_estimators=2 * scale, max_leaf_nodes=15), X, signal)
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fastensemble.backends.boosting_task import BoostingTask
 from fastensemble.backends.cuda.bins import DeviceBins
 from fastensemble.backends.cuda.booster import CudaBooster
+from fastensemble.backends.cuda.stages import Stages
 from fastensemble.backends.leaf_values import LeafValues
 
 RUNS_PER_BLOCK, MOST_RUN_BLOCKS = 8, 1024  # a block keeps the sums of its runs in shared memory
@@ -17,12 +18,12 @@ RUNS_PER_BLOCK, MOST_RUN_BLOCKS = 8, 1024  # a block keeps the sums of its runs 
 class StepwiseBooster(CudaBooster):
     def __init__(self, bins: DeviceBins, task: BoostingTask, n_threads: int) -> None:
         super().__init__(bins, task, n_threads)
-        self.most_rounds = 1
-        self.leaves = LeafValues(task, bins.column.get(), 2 * self.max_leaves)
+        self.space.most_rounds = 1
+        self.leaves = LeafValues(task, bins.column.get(), self.space.n_places)
         self.values = cp.empty(self.leaves.values.shape, np.float32)
 
     def _launch_tree(self) -> None:
-        self._launch_splits()
+        self.stages.find_splits(self.n_steps)
 
     def _finished_trees(self, n_trees: int) -> list[NDArray[Any]]:
         """Each `_grow_trees` ends with the launch that finishes its tree, which therefore counts as new."""
@@ -31,13 +32,15 @@ class StepwiseBooster(CudaBooster):
             self._grow_trees(output, output + 1)
             trees.append(self.leaves.finished(self._valued_tree(output)))
             self.values.set(self.leaves.values)
-            self._over_rows("add_leaf_vectors", self.values, len(self.values), self.rows["scores"][output:])
+            self.stages.over_rows(
+                "add_leaf_vectors", self.values, len(self.values), self.space.rows["scores"][output:]
+            )
         self._evaluate(is_forced=False)
         return trees
 
     def _valued_tree(self, index: int) -> NDArray[Any]:
         """Returns the new tree, and leaves its values in `self.leaves`."""
-        self._measure_leaves(self.grower)
+        self.stages.measure_leaves()
         [tree] = self._download_trees(index, index + 1)
         self.leaves.take(tree)
         self.leaves.values[0, : len(tree)] = tree["value"]
@@ -49,39 +52,45 @@ class VectorBooster(StepwiseBooster):
 
     def __init__(self, bins: DeviceBins, task: BoostingTask, n_threads: int) -> None:
         super().__init__(bins, task, n_threads)
-        n_outputs, n_runs, n_places = task.loss.n_outputs, len(self.runs), 2 * self.max_leaves
+        space, n_outputs, n_runs = self.space, task.loss.n_outputs, len(self.space.runs)
         self.sketch = {name: cp.zeros(bins.stride, np.float32) for name in ("gradients", "hessians")}
         self.sketch["peaks"] = cp.zeros(2, np.uint32)
-        self.grower = self._grower(self.rows | self.sketch, 0.0, self.buffers["progress"])
-        self.progresses = self.kernels.empty("Progress", n_outputs)
+        self.stages = Stages(space, space.grower(space.rows | self.sketch, 0.0, space.buffers["progress"]))
+        self.progresses = self.space.kernels.empty("Progress", n_outputs)
         deltas = np.broadcast_to(task.reported_delta, n_outputs).tolist()
         self.outputs = [
-            self._grower(self._rows_of(output), deltas[output], self.progresses[output:])
+            Stages(space, space.grower(self._rows_of(output), deltas[output], self.progresses[output:]))
             for output in range(n_outputs)
         ]
-        self.factors, self.sums = cp.empty(n_runs, np.float32), cp.empty((n_runs, n_places), np.int64)
-        self.unmeasured = self.kernels.empty("Measure", n_places)
+        self.factors, self.sums = cp.empty(n_runs, np.float32), cp.empty((n_runs, space.n_places), np.int64)
+        self.unmeasured = space.kernels.empty("Measure", space.n_places)
 
     def _rows_of(self, output: int) -> dict[str, Any]:
         by_output = ("target", "scores", "gradients", "hessians", "peaks")
-        return self.rows | {name: self.rows[name][output % len(self.rows[name])] for name in by_output}
+        return self.space.rows | {
+            name: self.space.rows[name][output % len(self.space.rows[name])] for name in by_output
+        }
 
     def _inform_outputs(self) -> None:
         """Each output's progress is the tree's, but for its parameter."""
-        progresses = self.kernels.download("Progress", self.buffers["progress"]).repeat(len(self.outputs))
+        progresses = self.space.kernels.download("Progress", self.space.buffers["progress"]).repeat(
+            len(self.outputs)
+        )
         progresses["parameter"] = self.parameter
         self.progresses.set(progresses.view(np.uint8).reshape(self.progresses.shape))
 
     def _evaluate(self, is_forced: bool) -> None:
         if self.task.loss.kernel != "custom":
             self._inform_outputs()
-            self.rows["peaks"].fill(0)
-            for grower in self.outputs:
-                self._over_rows("evaluate_pointwise", int(is_forced), grower=grower)
+            self.space.rows["peaks"].fill(0)
+            for output in self.outputs:
+                output.evaluate(is_forced)
 
     def _grow_rounds(self, keys: list[int]) -> None:
         self.factors.set(self.leaves.blend(keys[0]))
-        self._over_rows("sketch_rows", self.runs, self.factors, len(self.outputs), len(self.runs))
+        self.stages.over_rows(
+            "sketch_rows", self.space.runs, self.factors, len(self.outputs), len(self.space.runs)
+        )
         super()._grow_rounds(keys)
 
     def _valued_tree(self, index: int) -> NDArray[Any]:
@@ -89,23 +98,26 @@ class VectorBooster(StepwiseBooster):
 
     def _searched_tree(self) -> NDArray[Any]:
         self._inform_outputs()
-        self.unmeasured[...] = self.buffers["measures"]
-        for values, grower in zip(self.leaves.values, self.outputs, strict=True):
-            self.buffers["measures"][...] = self.unmeasured
-            self._measure_leaves(grower)
+        self.unmeasured[...] = self.space.buffers["measures"]
+        for values, output in zip(self.leaves.values, self.outputs, strict=True):
+            self.space.buffers["measures"][...] = self.unmeasured
+            output.measure_leaves()
             [tree] = self._download_trees(0, 1)
             values[: len(tree)] = tree["value"]
         self.leaves.take(tree)
         return tree
 
     def _summed_tree(self) -> NDArray[Any]:
-        self._measure_leaves(self.grower)
-        scales, n_runs = self.leaves.scales(self.rows["peaks"].get().view(np.float32)), len(self.runs)
+        self.stages.measure_leaves()
+        scales, n_runs = (
+            self.leaves.scales(self.space.rows["peaks"].get().view(np.float32)),
+            len(self.space.runs),
+        )
         self.factors.set(scales)
         self.sums.fill(0)
-        blocks = self._row_blocks(), min(-(-n_runs // RUNS_PER_BLOCK), MOST_RUN_BLOCKS)
-        self.kernels.launch(
-            "sum_leaves", blocks, 512, self.grower, self.runs, self.factors, n_runs, self.sums
+        n_copies = min(-(-n_runs // RUNS_PER_BLOCK), MOST_RUN_BLOCKS)
+        self.stages.over_rows(
+            "sum_leaves", self.space.runs, self.factors, n_runs, self.sums, n_copies=n_copies
         )
         [tree] = self._download_trees(0, 1)
         self.leaves.take(tree)

@@ -1,5 +1,4 @@
-// What only some trees obey; cpu/boosting/constraints.py explains it. Unless CONSTRAINED, none of it is
-// built.
+// What only some trees obey, and only a CONSTRAINED build has. cpu/boosting/constraints.py explains it.
 
 constexpr int COLUMNS = 5;  // what a tree's key is mixed with to draw its columns
 

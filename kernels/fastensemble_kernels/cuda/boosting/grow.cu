@@ -137,8 +137,7 @@ DEVICE int block_choose_batch(const Grower &grower, Progress &progress, int *bat
     return size;
 }
 
-// A thread makes the children of one node. The smaller one is a build, and the other's histogram is what is
-// left.
+// A thread makes the children of one node. The smaller one is a build, and the other gets the rest.
 DEVICE void block_expand_batch(const Grower &grower, Progress &progress, const int *batch, int size) {
     bool is_busy = threadIdx.x < size;
     int number = is_busy ? batch[threadIdx.x] : 0, left = progress.n_nodes + 2 * threadIdx.x;

@@ -1,5 +1,4 @@
-// The passes over the rows of a tree whose values the host settles. cpu/boosting/outputs.py explains the
-// words.
+// The passes over the rows of a tree whose values the host settles. See cpu/boosting/outputs.py.
 
 // `blend` has a factor for each run. The grower's rows are the sketch.
 KERNEL(512) sketch_rows(Grower grower, float *runs, float *blend, i64 n_outputs, i64 n_runs) {

@@ -1,5 +1,4 @@
-// Finding the best split of each new node in each group of features. cpu/boosting/split.py gives the tie
-// order.
+// Finding each new node's best split in each group of features. cpu/boosting/split.py gives the tie order.
 //
 // merit : a feature's best split as one number, higher for the split that wins, and 0 for none.
 
@@ -22,15 +21,23 @@ struct Cell {
     }
 };
 
-// A sampled column competes by gain and then by rank; any other comes after those, by rank and then by gain.
-DEVICE u64 merit_of(const Grower &grower, i64 key, int feature, float gain) {
+// What a feature's merit has besides its gain.
+struct Standing {
+    u32 rank, stretch;
+};
+
+DEVICE Standing standing_of(const Grower &grower, i64 key, int feature) {
     int column = grower.bins.column[feature];
-    u64 rank = column_rank(key, number_in_tree(grower, column), n_tree_columns(grower));
-    u64 early = (1 << RANK_BITS) - 1 - rank;
-    u64 gain_bits = __float_as_uint(gain), stretch = feature - grower.bins.column_start[column];
-    u64 both = rank < grower.rules.max_features ? (1ull << GAIN_BITS | gain_bits) << RANK_BITS | early
-                                                : early << GAIN_BITS | gain_bits;
-    return both << STRETCH_BITS | ((1 << STRETCH_BITS) - 1 - stretch);
+    return {column_rank(key, number_in_tree(grower, column), n_tree_columns(grower)),
+            u32(feature - grower.bins.column_start[column])};
+}
+
+// A sampled column competes by gain and then by rank; any other comes after those, by rank and then by gain.
+DEVICE u64 merit_of(const Grower &grower, Standing standing, float gain) {
+    u64 early = (1 << RANK_BITS) - 1 - standing.rank, gain_bits = __float_as_uint(gain);
+    u64 both = standing.rank < grower.rules.max_features ? (1ull << GAIN_BITS | gain_bits) << RANK_BITS | early
+                                                         : early << GAIN_BITS | gain_bits;
+    return both << STRETCH_BITS | ((1 << STRETCH_BITS) - 1 - standing.stretch);
 }
 
 // A thread's bins of one feature. A node that is no build gets its histogram here, by subtraction.
@@ -85,8 +92,8 @@ DEVICE void block_draw_thresholds(const Grower &grower, i64 key, int feature,
                                   Thresholds (&drawn)[2]) {
     __shared__ u64 by_warp[SEARCHERS / WARP][GROUP];
     int fewest = grower.rules.min_leaf_rows, most = whole.sums().count - fewest;
-    u64 counted =
-        0;  // 16 bits each, for either side: the thresholds with too few rows, and with not too many
+    // 16 bits each, for either side: the thresholds with too few rows, and with not too many.
+    u64 counted = 0;
     UNROLLED(side, 2)
         UNROLLED(bin, BINS_PER_THREAD) {
             int n_left = cells[bin].sums().count - side * missing.sums().count;
@@ -162,28 +169,31 @@ DEVICE void block_report(const Grower &grower, i64 task, u64 merit, const Split 
 }
 
 template <bool IS_ROOT> DEVICE void search_new_nodes(const Grower &grower) {
-    if (!is_due<IS_ROOT>(*grower.progress)) return;
+    __shared__ Standing standings[GROUP];
     int first_new = grower.progress->first_new, groups = n_groups(grower);
     int n_tasks = (grower.progress->n_nodes - first_new) * groups;
     Scales scales = grower.progress->scales;
+    if (!is_due<IS_ROOT>(*grower.progress)) return;
     for (int task = blockIdx.x; task < n_tasks; task += gridDim.x) {
         int number = first_new + task / groups;
         Node &node = grower.nodes[number];
         int feature = task % groups * GROUP + threadIdx.x % GROUP, depth = node.depth;
+        bool is_usable = feature < grower.bins.n_features && may_use(grower, number, feature);
         i64 key = node.key;
         Cell cells[BINS_PER_THREAD], missing, whole;
         read_cells(grower, node.slot, node.parent_slot, feature, cells);
+        if (threadIdx.x < GROUP && is_usable) standings[threadIdx.x] = standing_of(grower, key, feature);
         block_accumulate(cells, missing, whole);
         if (IS_ROOT && task == 0 && threadIdx.x == 0) node.sums = whole.sums();
         Thresholds tried[2];
         if (grower.rules.max_thresholds)
             block_draw_thresholds(grower, key, feature, cells, missing, whole, tried);
         Split best = {};
-        if (feature < grower.bins.n_features && can_split(grower.rules, depth, whole.sums().count) &&
-            may_use(grower, number, feature))
+        if (is_usable && can_split(grower.rules, depth, whole.sums().count))
             best = best_split(grower, scales, number, feature, cells, missing, whole.sums(), tried);
         best.feature = feature;
-        block_report(grower, task, best.gain > 0 ? merit_of(grower, key, feature, best.gain) : 0, best);
+        u64 merit = best.gain > 0 ? merit_of(grower, standings[threadIdx.x % GROUP], best.gain) : 0;
+        block_report(grower, task, merit, best);
     }
 }
 
