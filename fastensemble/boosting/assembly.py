@@ -67,9 +67,8 @@ def after_earlier_rounds(old: Any, new: Fitted) -> Fitted:
     """`new`, which holds only the rounds of a warm start, behind those of the estimator `old`."""
     added, n_old, n_new = new["model_"], old.n_estimators_, new["n_estimators_"]
     before, after = getattr(old, "validation_scores_", old.validation_score_[None]), new["validation_scores_"]
-    validation = np.full(
-        (max(len(before), len(after)), n_old + n_new), np.nan
-    )  # for rounds that lacked a set
+    # Rounds that lacked a validation set keep NaN.
+    validation = np.full((max(len(before), len(after)), n_old + n_new), np.nan)
     if old._judged_by == new["_judged_by"]:  # or else the two could not be compared
         validation[len(validation) - len(before) :, : before.shape[1]] = before
     validation[len(validation) - len(after) :, n_old:] = after
@@ -77,13 +76,11 @@ def after_earlier_rounds(old: Any, new: Fitted) -> Fitted:
     if callable(old.loss):  # it is counted from the start of each fit
         training[n_old:] += training[n_old - 1]
         validation[:, n_old:] += np.nan_to_num(validation[:, n_old - 1 : n_old]) * (old.scoring == "loss")
-    return (
-        new
-        | score_attributes(training, validation)
-        | {
-            "model_": old.model_.extended(added.schema, added.features, added.trees),
-            "n_estimators_": n_old + n_new,
-            "n_iter_": n_old + n_new,
-            "_stage_sizes": np.concatenate([old._stage_sizes, new["_stage_sizes"]]),
-        }
-    )
+    return {
+        **new,
+        **score_attributes(training, validation),
+        "model_": old.model_.extended(added.schema, added.features, added.trees),
+        "n_estimators_": n_old + n_new,
+        "n_iter_": n_old + n_new,
+        "_stage_sizes": np.concatenate([old._stage_sizes, new["_stage_sizes"]]),
+    }

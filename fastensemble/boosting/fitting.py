@@ -19,11 +19,7 @@ from fastensemble.boosting.assembly import (
     score_attributes,
     stage_sizes,
 )
-from fastensemble.boosting.evaluation import (
-    Evaluation,
-    KernelLoss,
-    OwnLoss,
-)
+from fastensemble.boosting.evaluation import Evaluation, KernelLoss, OwnLoss
 from fastensemble.boosting.holdout import Order, hold_out, unseen_rows
 from fastensemble.boosting.judging import Judging
 from fastensemble.boosting.level_targets import net_of_offset
@@ -50,9 +46,8 @@ class Running(NamedTuple):
     evaluate: Evaluation
 
     def advance(self, is_watched: bool = True) -> None:
-        self.run.advance(
-            self.booster, self.evaluate, may_run_ahead=not (is_watched or self.evaluate.reads_scores)
-        )
+        may_run_ahead = not (is_watched or self.evaluate.reads_scores)
+        self.run.advance(self.booster, self.evaluate, may_run_ahead)
 
 
 class Fitting:
@@ -73,10 +68,8 @@ class Fitting:
     ) -> None:
         self.estimator, self.data, self.given_rows, self.rows = estimator, data, rows, rows
         self.plan, self.order, self.supervisor = plan, order, supervisor
-        self.backend, self.n_threads = (
-            backend_for(estimator.device, data.examples.table),
-            thread_count(estimator.n_jobs),
-        )
+        self.backend = backend_for(estimator.device, data.examples.table)
+        self.n_threads = thread_count(estimator.n_jobs)
         self.earlier: TreeEnsemble | None = estimator._earlier_model()
         rounds = range(0 if self.earlier is None else estimator.n_estimators_, plan.n_rounds)
         self.rounds = [rounds[:length] for length in lengths] or [rounds] * len(plan.members)
@@ -110,9 +103,8 @@ class Fitting:
             return self._fitted(histories)
         # The members were judged one by one, but the user's validation sets can judge their mean.
         stage_ends = np.cumsum(stage_sizes(histories)) * self.rows.loss.n_trees
-        verdicts = self.judging.of_model(
-            self._fitted(histories)["model_"], stage_ends.tolist(), self._task(0)
-        )
+        model = self._fitted(histories)["model_"]
+        verdicts = self.judging.of_model(model, stage_ends.tolist(), self._task(0))
         n_stages = int(verdicts[-1].argmin()) + 1 if self.plan.stops_early else verdicts.shape[1]
         return self._fitted([history.first(n_stages) for history in histories], verdicts[:, :n_stages])
 
@@ -122,15 +114,8 @@ class Fitting:
         The verdicts stay those of the first trees, which are kept if time runs out.
         """
         plan, lengths = replace(self.plan, stops_early=False), [len(history.trees) for history in judged]
-        again = Fitting(
-            self.estimator,
-            self.data,
-            self.given_rows,
-            plan,
-            Order(),
-            self.supervisor.for_regrowing(),
-            lengths,
-        )
+        supervisor = self.supervisor.for_regrowing()
+        again = Fitting(self.estimator, self.data, self.given_rows, plan, Order(), supervisor, lengths)
         runs = again._boost_members()
         if again.stopped_by in INTERRUPTIONS:
             self.stopped_by = again.stopped_by
@@ -146,10 +131,7 @@ class Fitting:
             return boost(bins, bar.update)
 
     def _boost_apart(self, bins: Any, on_round: Callable[[], Any]) -> list[Run]:
-        is_small = (
-            self.estimator.device == "cpu"
-            and len(self.rows.target) * len(self.features) <= SIDE_BY_SIDE_CELLS
-        )
+        is_small = len(self.rows.target) * len(self.features) <= SIDE_BY_SIDE_CELLS
         at_once = self._members_at_once() if is_small else 1
 
         def boost_member(index: int, yield_to_interrupts: Callable[[], None]) -> Run:
@@ -174,10 +156,9 @@ class Fitting:
             for _ in range(sum(len(run.history.trees) for run in runs)):  # those from a checkpoint
                 on_round()
             pool = stack.enter_context(ThreadPoolExecutor(at_once, "fastensemble"))
+            map_members: Any = pool.map if at_once > 1 else map
             while unfinished := [each for each in members if not each.run.is_done]:
-                for _ in (
-                    pool.map(Running.advance, unfinished) if at_once > 1 else map(Running.advance, unfinished)
-                ):
+                for _ in map_members(Running.advance, unfinished):
                     on_round()
                 if reason := self.supervisor.review(runs, boosters, units):
                     self.stopped_by = reason
@@ -194,10 +175,12 @@ class Fitting:
     @contextmanager
     def _member(self, index: int, bins: Any, n_threads: int) -> Iterator[Running]:
         """Ready for its first round, or for the one after those in a checkpoint."""
-        task, seed, history, last = self._task(index), self._seed(index), None, None
+        task, seed = self._task(index), self._seed(index)
+        history = last = None
         counts = len(self.features), len(self.rounds[index]), len(self.sets)
         if saved := self.supervisor.saved_member(index, task, *counts):
-            history, task, last = saved[0], replace(task, scores=saved[1]), saved[0].losses[-1]
+            history, scores = saved
+            task, last = replace(task, scores=scores), history.losses[-1]
         with self.backend.booster(bins, task, n_threads) as booster:
             is_built_in, has_scorer = self.rows.function is None, self.judging.has_scorer
             loss = KernelLoss(booster, task, seed) if is_built_in else OwnLoss(booster, task, self.rows, last)
@@ -226,10 +209,8 @@ class Fitting:
         reach = float(np.ptp(rows.target)) if rows.loss.searches_leaves else 1.0
         trees = assemble(histories, rows.scaled, members[0].learning_rate, reach)
         training, of_members = mean_curves(histories)
-        return score_attributes(
-            training * rows.scaled.loss_unit,
-            (of_members if verdicts is None else verdicts) * self.judging.unit,
-        ) | {
+        validation = of_members if verdicts is None else verdicts
+        return score_attributes(training * rows.scaled.loss_unit, validation * self.judging.unit) | {
             "model_": TreeEnsemble(self.data.schema, self.features, trees, rows.baseline),
             "members_": [
                 asdict(member) | {"n_estimators": len(history.trees)}

@@ -51,10 +51,9 @@ class BoostingRows:
     @classmethod
     def of(cls, parts: Sequence[Part], loss: Loss, function: Any = None, n_threads: int = 1) -> Self:
         examples, offset = [part.examples for part in parts], parts[0].offset
-        weights, is_offset_apart = (
-            relative_weights(examples[0].weights),
-            loss.is_linear or function is not None,
-        )
+        weights_by_part = [relative_weights(each.weights) for each in examples]
+        weights = weights_by_part[0]
+        is_offset_apart = loss.is_linear or function is not None
         if function is None:
             targets = [
                 residuals(part.examples.target, part.offset if is_offset_apart else None) for part in parts
@@ -73,9 +72,7 @@ class BoostingRows:
             scaled=scaled,
             baseline=scaled.baseline,
             target=target,
-            weights=_joined_weights(
-                [weights, *(relative_weights(each.weights) for each in examples[1:])], examples
-            ),
+            weights=_joined_weights(weights_by_part, examples),
             offset=None if offset is None else _joined_offsets(parts),
             is_offset_apart=is_offset_apart,
             scores=scaled.start[:, None].astype(np.float32),

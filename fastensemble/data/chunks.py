@@ -37,9 +37,8 @@ def average(
         terms = function(values[rows])
         return float((terms if weights is None else terms * weights[rows]).sum())
 
-    return math.fsum(in_chunks(total, len(values), n_threads)) / (
-        len(values) if weights is None else weights.sum()
-    )
+    total_weight = len(values) if weights is None else weights.sum()
+    return math.fsum(in_chunks(total, len(values), n_threads)) / total_weight
 
 
 def cast(codes: NDArray[Any], dtype: Any, n_threads: int) -> NDArray[Any]:

@@ -96,8 +96,6 @@ def take_labels(classes: NDArray[Any], positions: Any) -> Any:
 
 
 def on_host(table: Table, n_threads: int) -> Table:
-    return (
-        replace(table, matrix=to_host(table.matrix.array, n_threads))
-        if isinstance(table.matrix, DeviceMatrix)
-        else table
-    )
+    if not isinstance(table.matrix, DeviceMatrix):
+        return table
+    return replace(table, matrix=to_host(table.matrix.array, n_threads))

@@ -29,7 +29,7 @@ SHARED_BYTES = 2**15  # for a block's histogram; a larger one goes to global mem
 SPARE_CELL_BYTES = 2**30  # where they may take this much
 MEMORY_SHARE = 1 / 2  # of what is free, for the trees that grow together
 MOST_BATCH_ROWS, MOST_BATCH_TREES = 2**27, 2**15
-ROW_BYTES, NODE_BYTES = 64, 300  # a node's count the room to grow, the queues and the output
+ROW_BYTES, NODE_BYTES = 64, 300  # a node's bytes include room to grow, the queues and the output
 
 
 def grow_forest(
@@ -103,9 +103,9 @@ class Grove:
 
     def _rules(self) -> Any:
         task, limits = self.task, self.task.limits
-        first_positions, positions = (
-            (None, None) if task.random_thresholds is None else task.random_thresholds.bin_positions()
-        )
+        first_positions = positions = None
+        if task.random_thresholds is not None:
+            first_positions, positions = task.random_thresholds.bin_positions()
         return self.kernels.struct(
             "Rules",
             max_leaves=self.max_leaves,

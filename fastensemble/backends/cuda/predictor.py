@@ -61,9 +61,10 @@ class DevicePredictor:
 
     def _trees(self, n_threads: int) -> Any:
         device = cp.cuda.Device().id
-        return (
-            self.uploaded.get(device) or self.uploaded.setdefault(device, DeviceTrees(self.host, n_threads))
-        ).struct
+        trees = self.uploaded.get(device) or self.uploaded.setdefault(
+            device, DeviceTrees(self.host, n_threads)
+        )
+        return trees.struct
 
     def _baselines(self, table: Table) -> Any:
         totals = cp.empty((table.n_rows, self.host.n_outputs), np.float64)
