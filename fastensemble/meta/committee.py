@@ -10,6 +10,7 @@ from sklearn.utils import Bunch, Tags
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted
 
+from fastensemble.data.sources import open_frame
 from fastensemble.meta.base import META_PARAMETERS, MetaEstimator
 from fastensemble.meta.folds import CV, splits_of
 from fastensemble.meta.held_out import HeldOut, out_of_bag_outputs, out_of_fold_outputs
@@ -231,8 +232,20 @@ class Committee(TransformerMixin, MetaEstimator):
 
     def _outputs(self, X: Any, methods: list[str]) -> list[NDArray[np.float64]]:
         """For a table whose columns are aligned already."""
+        if hasattr(self, "feature_names_in_") and not open_frame(X):
+            self._require_one_column_order()
         pairs = zip(self._members, methods, strict=True)
         return [outputs_of(member, X, method, self._classes()) for member, method in pairs]
+
+    def _require_one_column_order(self) -> None:
+        """A member that came fitted reads an array in its own order."""
+        for name, member in self.named_estimators_.items():
+            own = getattr(member, "feature_names_in_", self.feature_names_in_)
+            if not np.array_equal(own, self.feature_names_in_):
+                raise ValueError(
+                    f"X has no column names, but the member {name!r} was fitted on other columns than the "
+                    "ensemble, or in another order. Pass a data frame."
+                )
 
     def _input_names(self, input_features: Any) -> list[str]:
         self._fitted_members()

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+import sklearn
 from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
@@ -134,8 +135,9 @@ class Copies(Explainable, MetaEstimator):
         members = self.estimators_
         table = np.zeros((len(members), self.n_features_in_))
         for index, member in enumerate(members):
-            columns = self._member_columns(index)
-            table[index, slice(None) if columns is None else columns] = measure(member)
+            if not isinstance(member, sklearn.dummy.DummyClassifier):  # which reads no column
+                columns = self._member_columns(index)
+                table[index, slice(None) if columns is None else columns] = measure(member)
         return table
 
 

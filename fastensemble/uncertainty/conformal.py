@@ -138,7 +138,7 @@ class ConformalRegressor(RegressorMixin, MetaEstimator):
             _refuse_seen_rows(model, data, "X and y")
         elif own is not None:
             _refuse_seen_rows(model, own, "X_cal and y_cal")
-        self._adopt(data.schema, None, fitted)
+        self._adopt(model.model_.schema, None, fitted)  # a frozen model may order its columns otherwise
         return self
 
     @property

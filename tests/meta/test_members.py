@@ -3,6 +3,7 @@
 import os
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
@@ -141,3 +142,20 @@ def test_a_members_parameter_never_moves_to_another_column(chosen):
     assert bags.fit(X.round(), y).predict(X).shape == y.shape
     with pytest.raises(ValueError, match=f"{next(iter(chosen))} refers to the columns of X"):
         bags.set_params(max_features=3).fit(X.round(), y)
+
+
+def test_a_fitted_member_never_reads_an_array_in_another_order_than_the_ensembles():
+    X, y = numbers()
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    tree, turned = fe.DecisionTreeRegressor().fit(frame, y), frame[list("dcba")]
+    model = fe.VotingRegressor([("tree", tree)], cv="prefit")
+    assert_array_equal(model.fit(frame, y).predict(X), model.fit(turned, y).predict(turned))
+    with pytest.raises(ValueError, match="'tree' was fitted on other columns"):
+        model.predict(turned.to_numpy())
+
+
+def test_a_bag_of_one_class_adds_nothing_to_the_importances():
+    bags = fe.BaggingClassifier(fe.ExtraTreesClassifier(2), max_samples=2, random_state=0).fit(*numbers(2))
+    real = [each.feature_importances_ for each in bags.estimators_ if hasattr(each, "model_")]
+    assert 0 < len(real) < 10
+    assert_allclose(bags.feature_importances_, np.mean(real, axis=0))

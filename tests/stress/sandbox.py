@@ -9,6 +9,8 @@ import os
 import resource
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from importlib import import_module
 
 import pytest
 
@@ -20,6 +22,16 @@ def seeds(count):
     """Parametrises a test with `count` seeds for each share."""
     shares = range(*map(int, os.environ.get("FASTENSEMBLE_STRESS", "1").split(":")))
     return pytest.mark.parametrize("seed", range(shares.start * count, shares.stop * count))
+
+
+@contextmanager
+def resized(sizes):
+    """With other values for some of the package's constants."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in sizes.items():
+            module, _, constant = name.rpartition(".")
+            patch.setattr(import_module(f"fastensemble.{module}"), constant, value)
+        yield
 
 
 class Sandbox:

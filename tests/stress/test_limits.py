@@ -29,9 +29,8 @@ ALMOST_ONE = np.nextafter(np.float32(1), 0)  # it rounds up to the largest integ
 def check_full_tallies(seed):
     """A cell is one row short of crowded, or just so, before a whole chunk of the largest words."""
     rng = np.random.default_rng(seed)
-    n_rows = pick(rng, 2 * CHUNK_ROWS, 3 * CHUNK_ROWS, MAX_BLOCK_ROWS, 2 * MAX_BLOCK_ROWS) + pick(
-        rng, -1, 0, 1
-    )
+    n_rows = pick(rng, 2 * CHUNK_ROWS, 3 * CHUNK_ROWS, MAX_BLOCK_ROWS, 2 * MAX_BLOCK_ROWS)
+    n_rows += pick(rng, -1, 0, 1)
     as_sparse, sign = rng.random() < 0.3, pick(rng, -1, 1)
     is_other = np.arange(n_rows * (9 if as_sparse else 1)) >= n_rows
     is_other[: pick(rng, 1, 2, CHUNK_ROWS - 1, CHUNK_ROWS)] = True

@@ -2,7 +2,6 @@
 
 import tempfile
 import warnings
-from collections import Counter
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -73,11 +72,10 @@ def check_checkpoint(seed):
         with fenced(pick(rng, *SIDES)), allowing_plain_refusals():
             fitted = fit(at, path)
     if fitted is None:
-        return Counter(["refused"])
+        return
     check_trees(fitted.model_.trees)
     check_ensemble(fitted.model_)
     check_estimator(fitted)
-    return Counter(["resumed"])
 
 
 @seeds(40)

@@ -4,7 +4,6 @@ import copy
 import struct
 import tempfile
 import warnings
-from collections import Counter
 from contextlib import suppress
 from functools import cache, cached_property
 from operator import attrgetter, methodcaller
@@ -124,14 +123,13 @@ def check_file(seed):
         try:
             fe.load(path)
         except fe.ModelFileError:
-            return Counter(["refused"])
+            return
         uses = original.uses
         with fenced(pick(rng, *SIDES)):
             model = fe.load(path)
             for use in uses.values():
                 with allowing_plain_refusals():
                     use(model)
-    return Counter(["loaded"])
 
 
 @seeds(108)

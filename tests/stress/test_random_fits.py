@@ -1,18 +1,15 @@
 """Each case is fitted plainly, and again in another layout, on other threads and cut into other pieces."""
 
 import warnings
-from contextlib import contextmanager
-from importlib import import_module
 
 import numpy as np
-import pytest
 from numpy.testing import assert_array_equal
 
 from fastensemble.boosting.base import GradientBoosting
 from tests.stress import properties
 from tests.stress.cases import boosting_case, forest_case, some_of
 from tests.stress.fences import SIDES, fenced
-from tests.stress.sandbox import seeds
+from tests.stress.sandbox import resized, seeds
 from tests.stress.tables import LAYOUTS, in_batches, pick
 
 # With these, a small table takes the paths of a large one. No result may depend on them.
@@ -36,15 +33,6 @@ SMALL_SIZES = {
     "uncertainty.leaf_targets.THREADED_LEAVES": (1,),
 }
 ROW_COUNTS = (7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 255, 256, 257, 511, 512, 513)
-
-
-@contextmanager
-def resized(sizes):
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in sizes.items():
-            module, _, constant = name.rpartition(".")
-            patch.setattr(import_module(f"fastensemble.{module}"), constant, value)
-        yield
 
 
 def check_case(make_case, seed):

@@ -11,9 +11,8 @@ from tests.kernels.test_shared_rows import on_shares
 from tests.stress.cases import some_of
 from tests.stress.fences import SIDES, fenced
 from tests.stress.properties import assert_same_model
-from tests.stress.sandbox import seeds
+from tests.stress.sandbox import resized, seeds
 from tests.stress.tables import pick, row_count
-from tests.stress.test_random_fits import resized
 
 FITS_TO_A_SEED = 16
 

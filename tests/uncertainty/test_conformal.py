@@ -306,3 +306,11 @@ def test_another_quantile_is_never_given_as_the_median(levels):
     model = conformal(clone(QUANTILES).set_params(alpha=levels)).fit(X, y)
     with pytest.raises(ValueError, match="lies outside the estimator's alpha"):
         model.predict(X)
+
+
+def test_an_array_is_read_in_the_order_of_feature_names_in():
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    frozen = FrozenEstimator(clone(QUANTILES).fit(frame[:50], y[:50]))
+    model = conformal(frozen).fit(frame[["b", "a"]][50:], y[50:])
+    array = frame[model.feature_names_in_].to_numpy()
+    assert_array_equal(model.predict_interval(array), model.predict_interval(frame))
