@@ -56,8 +56,11 @@ class Additive:
                 if self.has_offset
                 else f"This {self.name} was fitted without an offset. Leave offset out."
             )
+        if offset is None:
+            return None
         shape = n_rows, len(self.model.baseline)
-        return None if offset is None else np.broadcast_to(read_offset(offset, *shape, self.link), shape)
+        names = () if self.axis.names is None else self.axis.names.tolist()
+        return np.broadcast_to(read_offset(offset, *shape, self.link, names), shape)
 
     def predict(
         self, model: TreeEnsemble, table: Table, offset: NDArray[np.float64] | None

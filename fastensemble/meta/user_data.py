@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing, indexable  # both are in scikit-learn's API reference
 
 from fastensemble.data.schema import Schema
-from fastensemble.data.sources import as_array, open_frame
+from fastensemble.data.sources import as_array, open_frame, without_index
 from fastensemble.data.table import Table
 from fastensemble.data.targets import read_labels, read_numbers, read_weights
 from fastensemble.data.training import Examples
@@ -48,7 +48,7 @@ class UserData:
 
 def indexable_table(X: Any) -> Any:
     if open_frame(X):
-        return X
+        return without_index(X)
     if isinstance(X, list | tuple):
         return as_array(X, "X") if X and isinstance(X[0], list | tuple) else list(X)
     return indexable(X)[0] if sparse.issparse(X) else as_array(X, "X")

@@ -29,11 +29,9 @@ def check_tree_estimator(estimator: Any) -> None:
         require_array("the monotonic constraints", estimator._monotone, np.int8, model.schema.n_columns)
     if "leaf_targets_" in vars(estimator):
         _check_stored_targets(estimator.leaf_targets_, model)
-    if "row_sketch_" in vars(estimator):
-        require(type(estimator.row_sketch_) is RowSketch, "row_sketch_ is not a sketch")
-        require(
-            all_below(estimator.row_sketch_.columns, model.schema.n_columns), "a sketched column is absent"
-        )
+    if (sketch := vars(estimator).get("row_sketch_")) is not None:
+        require(type(sketch) is RowSketch, "row_sketch_ is not a sketch")
+        require(all_below(sketch.columns, model.schema.n_columns), "a sketched column is absent")
     check_columns(estimator, model.schema)
     _check_outputs(estimator, model)
     if isinstance(estimator, GradientBoosting):

@@ -141,7 +141,7 @@ def check_leaf_targets(targets: LeafTargets) -> None:
 
 def check_row_sketch(sketch: RowSketch) -> None:
     require_array("row_sketch.columns", sketch.columns, np.int64, None)
-    require_array("row_sketch.counters", sketch.counters, np.int32, N_COUNTERS)
+    require_array("row_sketch.counters", sketch.counters, np.int8, N_COUNTERS)
     require(
         is_int_in(sketch.n_rows, 1, MAX_COUNT) and is_int_in(sketch.n_pairs, 0, MAX_COUNT),
         "the counts of the sketch are out of range",

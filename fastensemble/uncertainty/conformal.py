@@ -236,9 +236,8 @@ def _refuse_offset(model: Any, offset: Any) -> None:
 
 
 def _refuse_seen_rows(model: Any, data: GivenRows, subject: str) -> None:
-    if not hasattr(model, "row_sketch_"):
-        return
-    if model.row_sketch_.recognises(replace(data.given, table=model._read(data.X)).present()):
+    sketch = getattr(model, "row_sketch_", None)
+    if sketch is not None and sketch.recognises(replace(data.given, table=model._read(data.X)).present()):
         raise ValueError(
             f"{subject} repeat rows that the estimator was fitted on, which would make the intervals too "
             "narrow. Calibrate on rows that it has not seen."

@@ -24,7 +24,7 @@ class RowSketch:
     """
 
     columns: NDArray[np.int64]
-    counters: NDArray[np.int32]
+    counters: NDArray[np.int8]
     n_rows: int
     n_pairs: int
 
@@ -34,8 +34,10 @@ class RowSketch:
         n_bins = np.bincount(model.features.column, model.features.n_bins, model.schema.n_columns)
         columns = np.argsort(-n_bins, kind="stable")[:MOST_COLUMNS].astype(np.int64)
         hashes, repeats = np.unique(_row_hashes(examples, columns), return_counts=True)
-        counters = np.bincount(*_counters_and_signs(hashes[repeats == 1]), N_COUNTERS).astype(np.int32)
-        return cls(columns, counters, len(examples), int((repeats == 2).sum()))
+        counters = np.bincount(*_counters_and_signs(hashes[repeats == 1]), N_COUNTERS)
+        return cls(
+            columns, counters.clip(-127, 127).astype(np.int8), len(examples), int((repeats == 2).sum())
+        )
 
     def recognises(self, examples: Examples) -> bool:
         """Whether far more of these rows equal a training row than new rows would."""
@@ -50,10 +52,10 @@ class RowSketch:
 
 
 def sketch_attribute(examples: Examples, model: TreeEnsemble) -> dict[str, Any]:
-    """For a model of quantiles, which may be calibrated later. Rows that are not in memory get none."""
+    """For a model of quantiles, which may be calibrated later. Rows that are not in memory give None."""
     table = examples.table
     if examples.target.ndim > 1 or table.is_streamed or isinstance(table.matrix, DeviceMatrix):
-        return {}
+        return {"row_sketch_": None}
     return {"row_sketch_": RowSketch.of(examples, model)}
 
 

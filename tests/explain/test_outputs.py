@@ -2,6 +2,7 @@
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
@@ -174,3 +175,12 @@ def test_plots_of_calibrated_intervals_show_their_prediction(kind):
     line = DependenceDisplay.from_estimator(model, X, "count", grids={"count": [2]}).ax_.lines[0]
     assert line.get_ydata()[0] == pytest.approx(model.predict(X.assign(count=2)).mean())
     pyplot.close("all")
+
+
+def test_an_offset_frame_is_matched_to_the_classes_by_name():
+    rng = np.random.default_rng(0)
+    X, y = rng.random((90, 2)), np.tile(list("abc"), 30)
+    offset = pd.DataFrame(rng.normal(size=(90, 3)), columns=list("abc"))
+    model = fe.GradientBoostingClassifier(n_estimators=2).fit(X, y, offset=offset)
+    totals = model.shap_values(X, offset=offset[list("cab")]).sum(axis=-1)
+    np.testing.assert_allclose(totals, model.decision_function(X, offset=offset), atol=1e-12)

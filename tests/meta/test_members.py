@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
@@ -159,3 +160,11 @@ def test_a_bag_of_one_class_adds_nothing_to_the_importances():
     real = [each.feature_importances_ for each in bags.estimators_ if hasattr(each, "model_")]
     assert 0 < len(real) < 10
     assert_allclose(bags.feature_importances_, np.mean(real, axis=0))
+
+
+def test_an_index_that_pandas_stored_in_an_arrow_table_is_no_column():
+    X, y = numbers()
+    frame = pd.DataFrame(X, columns=list("abcd"), index=y.argsort().argsort())
+    model = fe.VotingRegressor([("ridge", Ridge())])
+    expected = model.fit(frame, y).predict(frame)
+    assert_allclose(model.fit(pa.table(frame), y).predict(pa.table(frame)), expected)

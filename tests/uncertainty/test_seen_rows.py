@@ -12,7 +12,7 @@ from tests.meta.cases import numbers, raw_frame
 
 FOREST = fe.RandomForestRegressor(3, store_targets=True, random_state=0, n_jobs=1)
 BOOSTER = fe.GradientBoostingRegressor(loss="quantile", alpha=[0.1, 0.9], n_estimators=3, n_jobs=1)
-both_families = pytest.mark.parametrize("estimator", [FOREST], ids=["forest"])
+both_families = pytest.mark.parametrize("estimator", [FOREST, BOOSTER], ids=["forest", "booster"])
 
 
 def calibrated(fitted, *rows):
@@ -56,3 +56,10 @@ def test_only_a_model_of_quantiles_keeps_a_sketch():
     X, y = numbers()
     assert not hasattr(clone(FOREST).fit(X, y).set_params(store_targets=False).fit(X, y), "row_sketch_")
     assert not hasattr(clone(BOOSTER).set_params(alpha=0.9).fit(X, y), "row_sketch_")
+
+
+@both_families
+def test_a_model_of_batches_has_no_sketch_but_is_calibrated(estimator):
+    fitted = clone(estimator).fit(fe.Batches([numbers()]))
+    assert fitted.row_sketch_ is None
+    assert calibrated(fitted, *numbers(seed=1)).n_calibration_ == 240
