@@ -240,7 +240,7 @@ class Committee(TransformerMixin, MetaEstimator):
     def _require_one_column_order(self) -> None:
         """A member that came fitted reads an array in its own order."""
         for name, member in self.named_estimators_.items():
-            own = getattr(member, "feature_names_in_", self.feature_names_in_)
+            own: Any = getattr(member, "feature_names_in_", self.feature_names_in_)
             if not np.array_equal(own, self.feature_names_in_):
                 raise ValueError(
                     f"X has no column names, but the member {name!r} was fitted on other columns than the "
