@@ -244,5 +244,5 @@ def test_trees_that_take_their_buffers_along_are_not_overwritten(criterion, n_cl
     y, forest = target_of(criterion, n_classes, rng, X), forest_for(criterion, n_classes, n_estimators=5)
     copied = forest.fit(X, y).model_.trees
     monkeypatch.setattr(harvest, "MOST_KEPT_BYTES", n_bytes)
-    monkeypatch.setattr(harvest, "MAPPED_BYTES", n_bytes)
+    monkeypatch.setattr(harvest, "LEAST_SLAB_BYTES", n_bytes)
     assert_same_trees(forest.fit(X, y).model_.trees, copied)

@@ -31,13 +31,16 @@ def grow_forest(
     bins: Bins, task: ForestTask, orders: Sequence[TreeOrder], n_threads: int
 ) -> Generator[Trees, None, None]:
     """The trees, in order. Closing the iterator stops the threads."""
-    rules, own = _rules(task, bins.n_columns), threading.local()
+    rules, own, unstarted = _rules(task, bins.n_columns), threading.local(), list(orders)
     grow_tree.address  # noqa: B018  (compiled here, where Ctrl-C can interrupt it)
 
     def grow(order: TreeOrder) -> Trees:
-        if not hasattr(own, "bed"):
-            own.bed = _Bed(bins, rules, task)
-        return own.bed.grow(order)
+        unstarted.pop()
+        bed = vars(own).pop("bed", None) or _Bed(bins, rules, task)
+        tree = bed.grow(order)
+        if unstarted:  # otherwise its memory makes room for the last trees
+            own.bed = bed
+        return tree
 
     with ThreadPoolExecutor(n_threads, "fastensemble") as pool:
         try:
@@ -54,8 +57,10 @@ class _Bed:
         self.grower, self.loads_for = _grower(bins, rules, task, n_leaves), task.loads_for
         self.buffers = TreeBuffers(n_leaves, task.n_classes, task.width)
         self.every_column = np.arange(bins.n_columns, dtype=np.int32)
-        # The kernel has read a row's draws before its list of drawn rows reaches them.
-        self.draws = self.grower.rows[self.grower.spare_rows :][: bins.n_rows]
+        # The kernel has read a row's draws before its list of drawn rows reaches them, if it takes them in
+        # order. Otherwise the spare stretch has room for them all.
+        first = self.grower.spare_rows if rules.row_order is None else 0
+        self.draws = self.grower.rows[first : first + bins.n_rows]
         self.given: tuple[Any, Any] = None, None  # the loads and the columns that the grower has
 
     def grow(self, order: TreeOrder) -> Trees:
@@ -107,12 +112,11 @@ def _grower(bins: Bins, rules: state.Rules, task: ForestTask, n_leaves: int) -> 
     return state.Grower(
         bins=bins,
         rules=rules,
-        spare_start=capacity,
         spare_rows=spare_rows,
         rows=allocate(capacity + spare_rows + TINY, np.int32),
         loads=allocate((capacity + spare_rows + 1, state.LOAD), np.float64, zeroed=False),
         pending=Records(state.Node, 2 * n_leaves, zeroed=False),
-        queue=Heap(items=allocate(n_leaves, np.int64)),
+        queue=Heap(items=allocate(n_leaves if rules.max_leaves else 0, np.int64)),
         column_order=np.arange(bins.n_columns, dtype=np.int32),
         swapped=allocate(bins.n_columns, np.int32),
         visited=allocate(bins.n_features, np.int32),

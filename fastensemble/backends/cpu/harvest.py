@@ -14,7 +14,7 @@ from fastensemble_kernels.cpu.forest.state import Grower
 from fastensemble_kernels.layout import NODE_FIELDS, NodeArrays
 from fastensemble_kernels.structs import CACHE_LINE
 
-MAPPED_BYTES, SLAB_BYTES = 2**17, 2**22
+LEAST_SLAB_BYTES, FULL_SLAB_BYTES = 2**16, 2**22
 MOST_KEPT_BYTES = 2**21  # of one buffer's pages, between two trees
 
 
@@ -28,6 +28,7 @@ class TreeBuffers:
         self.layout["values"] = (n_classes + most_leaves, width), np.float64
         self.n_classes, self.buffers = n_classes, dict[str, NDArray[Any]]()
         self.slab: NDArray[np.uint8] = np.empty(0, np.uint8)  # what is left of it
+        self.copied_bytes = 0
 
     def lend(self, grower: Grower) -> None:
         if taken := self.layout.keys() - self.buffers.keys():
@@ -50,11 +51,11 @@ class TreeBuffers:
         return Trees(np.array([0, n_nodes]), np.zeros(1, np.int32), n_shared=self.n_classes, **arrays)
 
     def _copy_of(self, array: NDArray[Any]) -> NDArray[Any]:
-        """Copies share slabs, because large pages are far quicker to get and to give back than small ones."""
-        if array.nbytes < MAPPED_BYTES:
-            return array.copy()
+        """Copies share slabs, which grow with the forest. Full ones have large pages, for speed."""
+        self.copied_bytes += array.nbytes
         if array.nbytes > len(self.slab):
-            self.slab = _mapped((max(array.nbytes, SLAB_BYTES),), np.uint8, has_large_pages=True)
+            size = max(array.nbytes, LEAST_SLAB_BYTES, min(self.copied_bytes, FULL_SLAB_BYTES))
+            self.slab = _mapped((size,), np.uint8, has_large_pages=size >= FULL_SLAB_BYTES)
         copy = self.slab[: array.nbytes].view(array.dtype).reshape(array.shape)
         copy[:], self.slab = array, self.slab[array.nbytes + -array.nbytes % CACHE_LINE :]
         return copy

@@ -47,7 +47,8 @@ def draw_bootstrap(key: int, n_draws: int, n_rows: int, draws: NDArray[np.int32]
 
 @inline
 def _take_drawn_rows(grower: Grower, draws: NDArray[np.int32]) -> int:
-    rows, loads, row_order, count = grower.rows, grower.loads, grower.rules.row_order, 0
+    rows, loads = grower.rows + grower.spare_rows, grower.loads + LOAD * grower.spare_rows
+    row_order, count = grower.rules.row_order, 0
     weights, values, classes = grower.row_weights, grower.row_values, grower.row_classes
     has_many_classes = grower.rules.class_lanes > 0
     for at in range(grower.bins.n_rows):
@@ -164,8 +165,10 @@ def grow_tree(grower: Grower, key: int, draws: NDArray[np.int32]) -> None:
     pending = grower.pending
     queue = grower.queue
     max_leaves = grower.rules.max_leaves
-    grower.n_nodes, grower.n_values, queue.size, pending[0].spare = 1, 0, 0, grower.spare_start
-    n_open = int(_open_node(grower, pending[0], 0, key, 0, 0, _take_drawn_rows(grower, draws)))
+    grower.n_nodes, grower.n_values, queue.size, pending[0].spare = 1, 0, 0, 0
+    n_open = int(
+        _open_node(grower, pending[0], 0, key, 0, grower.spare_rows, _take_drawn_rows(grower, draws))
+    )
     if max_leaves and n_open:
         push(queue, pending, 0)
     while n_open and atomic_load(grower.rules.stop) == 0:

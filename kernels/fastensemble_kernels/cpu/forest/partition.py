@@ -1,6 +1,6 @@
 """Moving a node's rows and loads to its children.
 
-The buffers hold a tree's rows once, and then a spare stretch. A subtree that fits the stretch, and grows
+The buffers hold a spare stretch, and then a tree's rows. A subtree that fits the stretch, and grows
 depth first, moves between that and its own place at each level. Other nodes pass through it in pieces.
 """
 

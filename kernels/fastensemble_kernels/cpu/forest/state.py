@@ -109,8 +109,7 @@ class Grower(Struct):
     output_centres: NDArray[np.float64]
     output_units: NDArray[np.float64]
 
-    spare_start: int  # in `rows` and `loads`
-    spare_rows: int
+    spare_rows: int  # at the start of `rows` and `loads`
     rows: NDArray[np.int32]
     loads: NDArray[np.float64]
     pending: Records[Node]
