@@ -86,8 +86,8 @@ def test_fit_and_predict_work_after_fork():
 def test_fit_and_predict_work_inside_joblib_workers():
     cases = [(quick(model).set_params(random_state=0), *numbers(model)) for model in ESTIMATORS]
     expected = [fit_and_predict(*case) for case in cases]
-    with joblib.parallel_config("loky", idle_worker_timeout=1):
-        workers = joblib.Parallel(2, max_nbytes=0)  # arrays arrive as read-only memory maps
+    # Arrays arrive as read-only memory maps.
+    workers = joblib.Parallel(2, max_nbytes=0, idle_worker_timeout=1)
     results = workers(joblib.delayed(lambda model, X, y: model.fit(X, y))(*case) for case in cases)
     for fitted, (_, X, _), wanted in zip(results, cases, expected, strict=True):
         assert_same(output(fitted, X), wanted)
