@@ -252,16 +252,18 @@ def test_memory_does_not_grow_over_repeated_fits(model):
     model, (frame, y), totals = quick(model), mixed_frame(model, 2000), []
     output(model.fit(frame, y), frame)
     gc.disable()
+    gc.freeze()  # so that a full collection is quick
     tracemalloc.start()
     try:
         for _ in range(3):
             output(model.fit(frame, y), frame)
             before = bytes_in_arrays()
-            gc.collect(0)
+            gc.collect()  # a partial one would leave the free lists of tuples growing
             assert before - bytes_in_arrays() < len(y)  # arrays by row must not wait for the collector
             totals.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
+        gc.unfreeze()
         gc.enable()
     assert min(np.diff(totals)) < 16_000  # caches of other libraries fill in one fit or another
 
