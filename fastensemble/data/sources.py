@@ -1,9 +1,10 @@
 """Open any supported container as a source of columns, without reading or copying them yet."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -107,8 +108,14 @@ def is_unnamed_index(name: Any) -> bool:
 
 def index_columns(arrow_schema: Any) -> set[str]:
     """The columns in which pandas stored a frame's index. They are no features, as it is none."""
-    listed = (arrow_schema.pandas_metadata or {}).get("index_columns", ())
+    listed = _listed_index((arrow_schema.metadata or {}).get(b"pandas", b"{}"))
     return {name for name in arrow_schema.names if name in listed or is_unnamed_index(name)}
+
+
+@lru_cache(maxsize=8)
+def _listed_index(pandas_metadata: bytes) -> tuple[Any, ...]:
+    """Parsing would take a tenth of the time of each one-row prediction."""
+    return tuple(json.loads(pandas_metadata).get("index_columns", ()))
 
 
 def without_index(frame: Any) -> Any:
@@ -154,7 +161,7 @@ def _plain_label(label: Any) -> Label:
 
 
 def _open_arrow(table: Any) -> Source:
-    names, index = table.column_names, index_columns(table.schema)
+    names, index = table.schema.names, index_columns(table.schema)
     kept = [at for at, name in enumerate(names) if name not in index]
     labels = [names[at] for at in kept]
     return _open_columns(len(table), labels, lambda at, subject: read_arrow(table.column(kept[at]), subject))

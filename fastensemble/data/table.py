@@ -111,10 +111,11 @@ class Table:
 
     def column(self, position: int, rows: Rows = ALL_ROWS) -> NDArray[Any]:
         """One column's numbers or codes. That of a sparse matrix is filled in."""
-        if self.is_sparse and position not in self.columns:
+        if position in self.columns:
+            return self.columns[position][self.stored_rows(rows)]
+        if self.is_sparse:
             return self.sparse_columns(np.array([position]), rows).toarray()[:, 0]
-        stored = self.stored_rows(rows)
-        return self.columns[position][stored] if position in self.columns else self.matrix[stored, position]
+        return self.matrix[self.stored_rows(rows), position]
 
     def numbers(self, position: int) -> NDArray[np.float64]:
         """A copy of a column, as floats."""
