@@ -13,7 +13,8 @@ from fastensemble.losses import ByOutput, Loss
 
 # `reduce(array, np.add)` or `reduce(array, np.maximum)` combines a flat array with its twins on all the other
 # shares of the rows, in place. Every share makes the same calls in the same order, from one thread.
-Reduce = Callable[[NDArray[Any], np.ufunc], Any]
+# Any function that is called as those two are, with `out`, may take their place.
+Reduce = Callable[[NDArray[Any], Callable[..., Any]], Any]
 
 
 @dataclass(frozen=True)
