@@ -54,7 +54,8 @@ class Trees:
         parts.clear()
 
         def copy(index: int) -> None:
-            part, own = dict(vars(uncopied.pop(index))), slice(first_nodes[index], first_nodes[index + 1])
+            part = dict(vars(uncopied.pop(index)))
+            own = slice(first_nodes[index], first_nodes[index + 1])
             for name, field in nodes.items():
                 field[own] = part.pop(name)
             values[n_shared:][first_rows[index] : first_rows[index + 1]] = part.pop("values")[n_shared:]
@@ -63,18 +64,11 @@ class Trees:
 
         # The newest first, because a heap shrinks only from its end.
         map_in_threads(copy, list(reversed(uncopied)), min(n_threads, 1 + first_nodes[-1] // THREAD_NODES))
-        return cls(
-            start=start,
-            output=output,
-            values=values,
-            n_shared=n_shared,
-            **nodes,
-        )
+        return cls(start=start, output=output, values=values, n_shared=n_shared, **nodes)
 
     def with_features_from(self, first_feature: int) -> Self:
         """The same trees for a model whose features follow `first_feature` others."""
         if first_feature == 0:
             return self
-        return replace(
-            self, feature=np.where(self.feature == LEAF, LEAF, self.feature + first_feature).astype(np.int32)
-        )
+        feature = np.where(self.feature == LEAF, LEAF, self.feature + first_feature)
+        return replace(self, feature=feature.astype(np.int32))

@@ -138,9 +138,8 @@ class Kernel:
             types.float64: ctypes.c_double,
             types.void: None,
         }
-        return ctypes.CFUNCTYPE(
-            *[c_types.get(kind, ctypes.c_void_p) for kind in (self.result, *self.parameters)]
-        )(self.address)
+        signature = [c_types.get(kind, ctypes.c_void_p) for kind in (self.result, *self.parameters)]
+        return ctypes.CFUNCTYPE(*signature)(self.address)
 
     def __call__(self, *values: Any) -> Any:
         return self.unchecked(*map(as_argument, values, self.parameters))

@@ -207,9 +207,8 @@ def _write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 @lower_builtin(operator.getitem, RecordsType, types.Integer)
 def _record(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     index = context.cast(builder, args[1], signature.args[1], types.int64)
-    return builder.gep(
-        args[0], [builder.mul(index, index.type(signature.args[0].item.struct.dtype.itemsize))]
-    )
+    size = index.type(signature.args[0].item.struct.dtype.itemsize)
+    return builder.gep(args[0], [builder.mul(index, size)])
 
 
 @templates.infer_getattr

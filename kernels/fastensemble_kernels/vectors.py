@@ -35,9 +35,8 @@ class VectorType(types.Type):
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: VectorType) -> None:
-        super().__init__(
-            manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.lanes)
-        )
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.lanes))
 
 
 def _operation(define: Callable[..., Any]) -> Any:
@@ -75,9 +74,8 @@ def _common(*kinds: types.Type) -> Any:
 def _llvm(builder: Any, name: str, kind: VectorType, result: Any, *args: Any) -> Any:
     suffix = f"v{kind.lanes}{'f' if kind.is_float else 'i'}{kind.dtype.bitwidth}"
     signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), args
-    )
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
+    return builder.call(function, args)
 
 
 def _compare(builder: Any, symbol: str, kind: VectorType, left: Any, right: Any) -> Any:
@@ -169,9 +167,8 @@ def copy_one(target: Any, source: Any) -> Any:
 
     def emit(context: Any, builder: Any, to: Any, origin: Any) -> Any:
         one_lane = ir.VectorType(context.get_value_type(source.dtype), 1).as_pointer()
-        builder.store(
-            builder.load(builder.bitcast(origin, one_lane), align=1), builder.bitcast(to, one_lane), align=1
-        )
+        value = builder.load(builder.bitcast(origin, one_lane), align=1)
+        builder.store(value, builder.bitcast(to, one_lane), align=1)
         return context.get_dummy_value()
 
     return (types.void, emit) if target.dtype == source.dtype else None
@@ -185,9 +182,8 @@ def gather(table: Any, indices: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, base: Any, places: Any, _: Any) -> Any:
         result = context.get_value_type(kind)(ir.Undefined)
         for lane in range(kind.lanes):
-            index = context.cast(
-                builder, builder.load(cgutils.gep(builder, places, lane)), indices.dtype, types.int64
-            )
+            stored = builder.load(cgutils.gep(builder, places, lane))
+            index = context.cast(builder, stored, indices.dtype, types.int64)
             result = builder.insert_element(result, builder.load(builder.gep(base, [index])), I32(lane))
         return result
 
@@ -227,9 +223,12 @@ def arange(lanes: Any, dtype: Any) -> Any:
 @_operation
 def where(mask: Any, chosen: Any, otherwise: Any) -> Any:
     kind = _common(chosen, otherwise)
-    return kind, lambda c, b, m, x, y: b.select(
-        m, _spread(c, b, x, chosen, kind), _spread(c, b, y, otherwise, kind)
-    )
+
+    def emit(context: Any, builder: Any, flags: Any, first: Any, second: Any) -> Any:
+        first = _spread(context, builder, first, chosen, kind)
+        return builder.select(flags, first, _spread(context, builder, second, otherwise, kind))
+
+    return kind, emit
 
 
 @_operation
@@ -277,9 +276,8 @@ def lane(vector: Any, index: Any) -> Any:
 @_operation
 def interleave(even: Any, odd: Any) -> Any:
     picks = [side * even.lanes + index for index in range(even.lanes) for side in (0, 1)]
-    return VectorType(even.dtype, 2 * even.lanes), lambda c, b, first, second: _shuffle(
-        b, first, second, picks
-    )
+    kind = VectorType(even.dtype, 2 * even.lanes)
+    return kind, lambda c, b, first, second: _shuffle(b, first, second, picks)
 
 
 @_operation
@@ -294,9 +292,8 @@ def running_total(vector: Any) -> Any:
     def emit(context: Any, builder: Any, value: Any) -> Any:
         for shift in (1 << level for level in range(vector.lanes.bit_length() - 1)):
             picks = list(range(vector.lanes - shift, 2 * vector.lanes - shift))
-            value = _instruction("fadd", "add")(
-                builder, vector, value, _shuffle(builder, value.type(None), value, picks)
-            )
+            shifted = _shuffle(builder, value.type(None), value, picks)
+            value = _instruction("fadd", "add")(builder, vector, value, shifted)
         return value
 
     return vector, emit

@@ -1,5 +1,7 @@
 """Whole forests against the oracle and against scikit-learn."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -52,10 +54,8 @@ def predictions(model, X):
 
 
 def check_forest(criterion, n_classes, X, rng, weighted, limits, container=np.asarray, **parameters):
-    y, weights = (
-        target_of(criterion, n_classes, rng, X),
-        rng.uniform(0.2, 4, len(X)) if weighted else np.ones(len(X)),
-    )
+    y = target_of(criterion, n_classes, rng, X)
+    weights = rng.uniform(0.2, 4, len(X)) if weighted else np.ones(len(X))
     forest = forest_for(criterion, n_classes, **vars(limits), **parameters)
     bags = fit_and_watch_bags(forest, container(X), y, weights)
     bins, votes = bin_table(X, forest.model_.features), []
@@ -142,10 +142,8 @@ def test_threads_and_containers_do_not_change_the_trees(
 def test_predictions_and_importances_agree_with_scikit_learn(criterion, n_classes):
     rng = np.random.default_rng(0)
     X, weights = coarse_table(rng, 800, 3, 30), rng.uniform(0.5, 2, 800)
-    y, shared = (
-        target_of(criterion, n_classes, rng, X),
-        {"max_depth": 3, "min_samples_leaf": 20, "bootstrap": False},
-    )
+    y = target_of(criterion, n_classes, rng, X)
+    shared = {"max_depth": 3, "min_samples_leaf": 20, "bootstrap": False}
     if criterion == "absolute_error":
         y = y + rng.random(800)
     ours = forest_for(criterion, n_classes, **shared).fit(X, y, weights)
@@ -171,10 +169,8 @@ def test_a_bootstrap_draws_max_samples_rows_evenly_and_with_replacement(max_samp
 def test_out_of_bag_predictions_average_the_trees_that_did_not_draw_the_row(criterion, n_classes, n_rows):
     rng = np.random.default_rng(0)
     X, weights = coarse_table(rng, n_rows, 3, 40, missing=0.1), rng.integers(4, size=n_rows)
-    y, forest = (
-        target_of(criterion, n_classes, rng, X),
-        forest_for(criterion, n_classes, n_estimators=30, oob_score=True),
-    )
+    y = target_of(criterion, n_classes, rng, X)
+    forest = forest_for(criterion, n_classes, n_estimators=30, oob_score=True)
     is_out = np.ones((30, n_rows), bool)
     is_out[:, weights > 0] = fit_and_watch_bags(forest, X, y, weights) == 0
     bins = bin_table(X, forest.model_.features)
@@ -208,10 +204,8 @@ def test_balanced_subsample_gives_the_classes_equal_weight_in_each_tree():
 def test_min_weight_fraction_leaf_agrees_with_scikit_learn(criterion, n_classes):
     rng = np.random.default_rng(0)
     X, weights = coarse_table(rng, 150, 1, 200), rng.lognormal(size=150)
-    y, shared = (
-        target_of(criterion, n_classes, rng, X),
-        {"min_weight_fraction_leaf": 0.06, "bootstrap": False},
-    )
+    y = target_of(criterion, n_classes, rng, X)
+    shared = {"min_weight_fraction_leaf": 0.06, "bootstrap": False}
     ours = forest_for(criterion, n_classes, **shared).fit(X, y, weights)
     theirs = getattr(ensemble, type(ours).__name__)(1, criterion=criterion, random_state=0, **shared)
     assert np.bincount(ours.apply(X)[:, 0], weights)[ours.apply(X)[:, 0]].min() >= 0.06 * weights.sum()
@@ -226,10 +220,8 @@ def test_partitioning_in_pieces_does_not_change_the_trees(
 ):
     rng = np.random.default_rng(0)
     X = coarse_table(rng, 500, 4, 40, missing=0.05, zeros=[0.9, 0, 0, 0])
-    y, forest = (
-        target_of(criterion, n_classes, rng, X),
-        forest_for(criterion, n_classes, max_leaf_nodes=max_leaf_nodes),
-    )
+    y = target_of(criterion, n_classes, rng, X)
+    forest = forest_for(criterion, n_classes, max_leaf_nodes=max_leaf_nodes)
     whole = forest.fit(X, y).model_.trees
     monkeypatch.setattr(backend, "SPARE_ROWS", spare_rows)
     with guarded_buffers():
@@ -246,3 +238,16 @@ def test_trees_that_take_their_buffers_along_are_not_overwritten(criterion, n_cl
     monkeypatch.setattr(harvest, "MOST_KEPT_BYTES", n_bytes)
     monkeypatch.setattr(harvest, "LEAST_SLAB_BYTES", n_bytes)
     assert_same_trees(forest.fit(X, y).model_.trees, copied)
+
+
+def test_small_trees_wait_outside_the_heap_which_would_keep_them_beside_the_model():
+    rng = np.random.default_rng(0)
+    X, forest = rng.random((1000, 3)), forest_for("squared_error", 0, n_estimators=200, n_jobs=1)
+    forest.fit(X[:50], X[:50, 0])
+    tracemalloc.start()
+    try:
+        trees = forest.fit(X, rng.random(len(X))).model_.trees
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.3 * sum(np.asarray(field).nbytes for field in vars(trees).values())

@@ -19,7 +19,7 @@ from fastensemble_kernels.cpu.forest.grow import grow_tree
 from fastensemble_kernels.cpu.forest.medians import write_medians
 from fastensemble_kernels.cpu.forest.outputs import write_means
 from fastensemble_kernels.cpu.forest.random_cuts import SEARCH_LANES
-from fastensemble_kernels.cpu.forest.sums import TINY, TINY_ROOM
+from fastensemble_kernels.cpu.forest.tiny import TINY, TINY_ROOM
 from fastensemble_kernels.cpu.heap import Heap
 from fastensemble_kernels.layout import MAX_BINS, Bins
 from fastensemble_kernels.structs import Records, allocate
@@ -78,9 +78,8 @@ class _Bed:
 def _rules(task: ForestTask, n_columns: int) -> state.Rules:
     limits, many_classes, takes_median = task.limits, task.n_classes > 2, task.criterion == "absolute_error"
     sorts_rows = takes_median and task.n_outputs == 1
-    first_positions, positions = (
-        (None, None) if task.random_thresholds is None else task.random_thresholds.bin_positions()
-    )
+    features = task.random_thresholds
+    first_positions, positions = (None, None) if features is None else features.bin_positions()
     find_split = criterion_kernel(task.criterion, task.n_classes, task.n_outputs, positions is not None)
     write_leaf = write_medians if takes_median else write_means if task.n_outputs > 1 else None
     return state.Rules(

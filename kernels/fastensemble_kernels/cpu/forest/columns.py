@@ -50,8 +50,7 @@ def note_positions(grower: Grower, node: Node) -> None:
 @inner
 def read_sparse_bins(grower: Grower, node: Node, feature: int) -> None:
     bins, rows, count, out = grower.bins, grower.rows + node.start, node.count, grower.node_bins
-    entry_row = bins.entry_row
-    entry_bin = bins.entry_bin
+    entry_row, entry_bin = bins.entry_row, bins.entry_bin
     starts = bins.entry_start + (bins.slot[feature] - bins.n_dense)
     for at in range(0, count, BYTE_LANES):
         store(out + at, full(BYTE_LANES, bins.zero_bin[feature], np.uint8))
@@ -138,6 +137,17 @@ def leaves_are_large_enough(grower: Grower, node: Node, n_left: Vector) -> Vecto
 @inline
 def leaves_are_heavy_enough(grower: Grower, node: Node, left_weight: Vector) -> Vector:
     return (left_weight >= grower.min_leaf_weight) & (node.weight - left_weight >= grower.min_leaf_weight)
+
+
+@inline
+def leaves_are_allowed(grower: Grower, node: Node, n_left: int, weight: float) -> bool:
+    return leaves_are_large_enough(grower, node, n_left) and leaves_are_heavy_enough(grower, node, weight)
+
+
+@inline
+def is_between(bin_: int, low: int, high: int) -> bool:
+    """A split's left side lies between its `missing_right` and its threshold."""
+    return (bin_ - low) & 255 <= high - low
 
 
 @inline

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble_kernels.cpu.forest.classes import sum_classes
+from fastensemble_kernels.cpu.forest.class_sums import sum_classes
 from fastensemble_kernels.cpu.forest.columns import within
 from fastensemble_kernels.cpu.forest.partition import partition
 from fastensemble_kernels.cpu.forest.state import (
@@ -23,17 +23,7 @@ from fastensemble_kernels.cpu.heap import pop, push
 from fastensemble_kernels.intrinsics import atomic_load, call, is_null
 from fastensemble_kernels.jit import inline, inner, kernel
 from fastensemble_kernels.layout import LEAF, MISSING_BIN
-from fastensemble_kernels.vectors import (
-    arange,
-    bits,
-    every,
-    full,
-    load,
-    minimum,
-    smallest,
-    total,
-    where,
-)
+from fastensemble_kernels.vectors import arange, bits, every, full, load, minimum, smallest, total, where
 
 
 @kernel
@@ -149,9 +139,8 @@ def _write_split(grower: Grower, node: Node) -> bool:
         missing |= bits(is_row & (bins == MISSING_BIN))
     nodes, number = grower.nodes, node.number
     keeps_threshold = node.threshold == MISSING_BIN or not is_null(grower.rules.bin_position)
-    nodes.threshold[number] = (
-        node.threshold if keeps_threshold else (node.threshold + smallest(next_bins)) // 2
-    )
+    halfway = (node.threshold + smallest(next_bins)) // 2
+    nodes.threshold[number] = node.threshold if keeps_threshold else halfway
     nodes.feature[number] = node.feature
     nodes.missing_right[number] = node.missing_right
     nodes.child[number] = grower.n_nodes
@@ -166,9 +155,8 @@ def grow_tree(grower: Grower, key: int, draws: NDArray[np.int32]) -> None:
     queue = grower.queue
     max_leaves = grower.rules.max_leaves
     grower.n_nodes, grower.n_values, queue.size, pending[0].spare = 1, 0, 0, 0
-    n_open = int(
-        _open_node(grower, pending[0], 0, key, 0, grower.spare_rows, _take_drawn_rows(grower, draws))
-    )
+    count = _take_drawn_rows(grower, draws)
+    n_open = int(_open_node(grower, pending[0], 0, key, 0, grower.spare_rows, count))
     if max_leaves and n_open:
         push(queue, pending, 0)
     while n_open and atomic_load(grower.rules.stop) == 0:
@@ -184,11 +172,9 @@ def grow_tree(grower: Grower, key: int, draws: NDArray[np.int32]) -> None:
         grower.n_nodes += 2
         for side in range(1, -1, -1):
             place = left + side if max_leaves else n_open
-            size = count - n_left if side else n_left
+            first, size = (start + n_left, count - n_left) if side else (start, n_left)
             pending[place].spare = spare if in_place else spare + side * n_left
-            if _open_node(
-                grower, pending[place], left + side, mix(key, side), depth, start + side * n_left, size
-            ):
+            if _open_node(grower, pending[place], left + side, mix(key, side), depth, first, size):
                 n_open += 1
                 if max_leaves:
                     push(queue, pending, place)

@@ -9,23 +9,18 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble_kernels.cpu.forest.columns import (
-    count_rows,
-    leaves_are_heavy_enough,
-    leaves_are_large_enough,
-    read_bins,
-)
-from fastensemble_kernels.cpu.forest.random_cuts import draw_cut
+from fastensemble_kernels.cpu.forest.columns import count_rows, is_between, leaves_are_allowed, read_bins
 from fastensemble_kernels.cpu.forest.search import Best, direction_at, offer_one
 from fastensemble_kernels.cpu.forest.state import (
     LOAD,
-    MISSING_SHIFT,
     NO_CUT,
     NO_GAIN,
     VALUE,
+    VISIT_SHIFT,
     WEIGHT,
     Grower,
     Node,
+    cut_of,
     split_code,
 )
 from fastensemble_kernels.cpu.heap import pop, push
@@ -51,9 +46,8 @@ def _deviation(
     while 2 * step <= count:
         step *= 2
     while step:
-        if at + step <= count and 2 * (lane(before, WEIGHT) + tree[LOAD * (at + step) + WEIGHT]) < lane(
-            whole, WEIGHT
-        ):
+        is_inside = at + step <= count
+        if is_inside and 2 * (lane(before, WEIGHT) + tree[LOAD * (at + step) + WEIGHT]) < lane(whole, WEIGHT):
             at += step
             before += load(tree + LOAD * at, LOAD)
         step //= 2
@@ -64,12 +58,8 @@ def _deviation(
 @inner
 def rank_rows(grower: Grower, node: Node) -> None:
     """With one output, the rows lie in the order of their targets already, rising or falling."""
-    medians, rows, n_outputs, count = (
-        grower.medians,
-        grower.rows + node.start,
-        grower.rules.n_outputs,
-        node.count,
-    )
+    medians, n_outputs = grower.medians, grower.rules.n_outputs
+    rows, count = grower.rows + node.start, node.count
     if n_outputs == 1:
         for at in range(count):
             medians.ranks[at] = at
@@ -90,24 +80,18 @@ def median_scan(grower: Grower, node: Node, feature: int, visit: int, best: Best
 
 
 @inline
-def random_median_scan(grower: Grower, node: Node, feature: int, visit: int, best: Best) -> Best:
-    read_bins(grower, node, feature)
-    cut = draw_cut(grower, node, feature)
-    if cut == NO_CUT:
-        return best
-    shift, node_bins = cut >> MISSING_SHIFT, grower.node_bins
+def median_cut(grower: Grower, node: Node, code: int, best: Best) -> Best:
+    missing_right, threshold = cut_of(code)
+    node_bins, cut = grower.node_bins, split_code(0, missing_right, threshold)
     for at in range(node.count):  # two bins are left, so the drawn cut is the only candidate
-        node_bins[at] = 1 + ((node_bins[at] - shift) & 255 > (cut - shift) & 255)
-    return _scan_bins(grower, node, visit, cut, best)
+        node_bins[at] = 1 if is_between(node_bins[at], missing_right, threshold) else 2
+    return _scan_bins(grower, node, code >> VISIT_SHIFT, cut, best)
 
 
 @inline
 def _rank_loads(grower: Grower, node: Node, output: int) -> None:
-    rows, loads, n_outputs = (
-        grower.rows + node.start,
-        grower.loads + LOAD * node.start,
-        grower.rules.n_outputs,
-    )
+    rows, loads = grower.rows + node.start, grower.loads + LOAD * node.start
+    n_outputs = grower.rules.n_outputs
     for at in range(node.count):
         own = grower.medians.ranked_loads + LOAD * grower.medians.ranks[output * node.count + at]
         store(own, load(loads + LOAD * at, LOAD))
@@ -138,11 +122,8 @@ def _add_gains(grower: Grower, node: Node, output: int, first: int, drawn_cut: i
         _add(left_tree, count, rank, moved)
         _add(right_tree, count, rank, 0 - moved)
         left, right = left + moved, right - moved
-        if (
-            bin_ != node_bins[by_bin[index + 1]]
-            and leaves_are_large_enough(grower, node, index + 1 - first)
-            and leaves_are_heavy_enough(grower, node, lane(left, WEIGHT))
-        ):
+        ends_bin = bin_ != node_bins[by_bin[index + 1]]
+        if ends_bin and leaves_are_allowed(grower, node, index + 1 - first, lane(left, WEIGHT)):
             left_error, left_median = _deviation(left_tree, loads, count, left)
             right_error, right_median = _deviation(right_tree, loads, count, right)
             threshold = grower.occupied[n_found] = bin_ if drawn_cut == NO_CUT else drawn_cut

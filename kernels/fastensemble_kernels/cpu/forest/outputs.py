@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from fastensemble_kernels.cpu.forest.columns import (
     count_rows,
-    leaves_are_heavy_enough,
-    leaves_are_large_enough,
+    is_between,
+    leaves_are_allowed,
     read_bins,
     rows_on_left,
     take_seen_bins,
@@ -39,7 +39,7 @@ def sum_outputs(grower: Grower, node: Node, low: int, high: int, sums: NDArray[n
     for first in range(0, n_outputs, LANES):
         outputs, own = grower.outputs + first, full(LANES, 0, np.float64)
         for at in range(count):
-            weight = loads[LOAD * at + WEIGHT] * ((node_bins[at] - low) & 255 <= high - low)
+            weight = loads[LOAD * at + WEIGHT] * is_between(node_bins[at], low, high)
             own += weighted_outputs(outputs + rows[at] * n_outputs, weight)
         store(sums + first, own)
 
@@ -50,7 +50,8 @@ def total_outputs(grower: Grower, node: Node) -> None:
 
 
 def output_gain(criterion: str) -> OutputGain:
-    (term_of, finish), needs_positive_sums = OUTPUT_TERMS[criterion], criterion == "poisson"
+    term_of, finish = OUTPUT_TERMS[criterion]
+    needs_positive_sums = criterion == "poisson"
 
     @inline
     def gain_of(
@@ -62,9 +63,8 @@ def output_gain(criterion: str) -> OutputGain:
             part, whole = load(left + first, LANES), load(grower.totals + first, LANES)
             term = term_of(part, left_weight, whole - part, right_weight)
             if direction:
-                term = where(
-                    imbalance(part, left_weight, whole - part, right_weight) * direction < 0, term, 0
-                )
+                falls_by = imbalance(part, left_weight, whole - part, right_weight)
+                term = where(falls_by * direction < 0, term, 0)
             if needs_positive_sums:  # a leaf that predicts 0 would have an infinite deviance on other counts
                 term = where((whole == 0) | ((part > 0) & (part < whole)), term, NO_GAIN)
             terms += where(arange(LANES, np.int64) < grower.rules.n_outputs - first, term, 0)
@@ -101,9 +101,7 @@ def output_scan(gain_of: OutputGain) -> Scan:
                     sums = load(cells + (bin_ * lanes + first), LANES)
                     store(left + first, sums if index == missing_right else sums + load(left + first, LANES))
                 n_left = rows_on_left(grower, bin_, missing_right) if counts_rows else 1
-                if leaves_are_large_enough(grower, node, n_left) and leaves_are_heavy_enough(
-                    grower, node, left_weight
-                ):
+                if leaves_are_allowed(grower, node, n_left, left_weight):
                     gain = gain_of(grower, node, left, left_weight, direction_at(grower, bin_))
                     best = offer_one(best, gain, split_code(visit, missing_right, bin_))
         for index in range(n_occupied):

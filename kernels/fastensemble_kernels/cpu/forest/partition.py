@@ -4,7 +4,7 @@ The buffers hold a spare stretch, and then a tree's rows. A subtree that fits th
 depth first, moves between that and its own place at each level. Other nodes pass through it in pieces.
 """
 
-from fastensemble_kernels.cpu.forest.columns import note_positions, read_bins
+from fastensemble_kernels.cpu.forest.columns import is_between, note_positions, read_bins
 from fastensemble_kernels.cpu.forest.state import LOAD, Grower, Node
 from fastensemble_kernels.intrinsics import choose
 from fastensemble_kernels.jit import inline, inner
@@ -15,10 +15,10 @@ from fastensemble_kernels.vectors import load, store
 def _deal(grower: Grower, node: Node, first: int, count: int) -> int:
     """Left rows fill `node.spare` from its start and right rows from its end, so both stay monotonic."""
     rows, loads, node_bins, start = grower.rows, grower.loads, grower.node_bins + first, node.start + first
-    shift, limit = node.missing_right, node.threshold - node.missing_right
+    low, high = node.missing_right, node.threshold
     left, right = node.spare, node.spare + count - 1
     for at in range(count):
-        goes_left = (node_bins[at] - shift) & 255 <= limit
+        goes_left = is_between(node_bins[at], low, high)
         place = choose(goes_left, left, right - at)
         rows[place] = rows[start + at]
         store(loads + LOAD * place, load(loads + LOAD * (start + at), LOAD))

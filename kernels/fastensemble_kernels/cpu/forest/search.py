@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastensemble_kernels.cpu.forest.columns import note_positions
-from fastensemble_kernels.cpu.forest.state import LANES, MISSING_SHIFT, NO_GAIN, VISIT_SHIFT, Grower, Node
+from fastensemble_kernels.cpu.forest.state import LANES, NO_GAIN, VISIT_SHIFT, Grower, Node, cut_of
 from fastensemble_kernels.cpu.hashing import below, mix
 from fastensemble_kernels.intrinsics import atomic_load
 from fastensemble_kernels.jit import Kernel, inline, kernel
@@ -68,9 +68,8 @@ def split_finder(scan: Scan, prepare: Any = no_preparation) -> Kernel:
         while n_drawn < grower.n_columns and n_useful < (enough if n_drawn < patience else 1):
             if atomic_load(grower.rules.stop):
                 break
-            pick = swapped[n_drawn] = n_drawn + below(
-                mix(key, FIRST_DRAW + n_drawn), grower.n_columns - n_drawn
-            )
+            pick = n_drawn + below(mix(key, FIRST_DRAW + n_drawn), grower.n_columns - n_drawn)
+            swapped[n_drawn] = pick
             column, order[pick] = grower.columns[order[pick]], order[n_drawn]
             n_drawn, own, grower.direction = n_drawn + 1, no_split(), grower.rules.direction[column]
             for feature in range(bins.column_start[column], bins.column_start[column + 1]):
@@ -86,6 +85,6 @@ def split_finder(scan: Scan, prepare: Any = no_preparation) -> Kernel:
         if node.gain > NO_GAIN:
             code = smallest(where(best[0] == node.gain, best[1], NO_CODE))
             node.feature = grower.visited[code >> VISIT_SHIFT]
-            node.threshold, node.missing_right = code & 255, code >> MISSING_SHIFT & 1
+            node.missing_right, node.threshold = cut_of(code)
 
     return find_split

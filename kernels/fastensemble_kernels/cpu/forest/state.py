@@ -83,9 +83,7 @@ class Medians(Struct):
 class Classes(Struct):
     """The buffers of more than two classes."""
 
-    present: NDArray[
-        np.int32
-    ]  # those that occur in the node; for random thresholds, the first of their vectors
+    present: NDArray[np.int32]  # those in the node; for random thresholds, the first of their vectors
     n_present: int
     places: NDArray[np.int32]  # by class; zero between uses
     tiny_weights: NDArray[np.float64]  # of a tiny node's rows, class by class
@@ -149,3 +147,9 @@ def as_integers(buffer: NDArray[np.float64]) -> NDArray[np.int64]:
 @inline
 def split_code(visit: int, missing_right: int, threshold: int) -> int:
     return visit << VISIT_SHIFT | missing_right << MISSING_SHIFT | threshold
+
+
+@inline
+def cut_of(code: int) -> tuple[int, int]:
+    """Its `missing_right` and its threshold."""
+    return code >> MISSING_SHIFT & 1, code & 255

@@ -1,17 +1,12 @@
 """Criteria that need only a weight and a weighted sum: regression, and two classes."""
 
-from collections.abc import Callable
-
 import numpy as np
-from numpy.typing import NDArray
 
 from fastensemble_kernels.cpu.forest.columns import (
     count_rows,
     leaves_are_heavy_enough,
     leaves_are_large_enough,
-    panel_bytes,
     read_bins,
-    read_sparse_bins,
     take_seen_bins,
     within,
 )
@@ -27,10 +22,12 @@ from fastensemble_kernels.cpu.forest.state import (
     Node,
     split_code,
 )
-from fastensemble_kernels.cpu.gains import imbalance, poisson_gain, squares_gain
-from fastensemble_kernels.intrinsics import count_ones, trailing_zeros
+from fastensemble_kernels.cpu.forest.terms import Gain
+from fastensemble_kernels.cpu.forest.tiny import TINY, by_size, read_tiny_bins
+from fastensemble_kernels.cpu.gains import imbalance
+from fastensemble_kernels.intrinsics import count_ones, on_stack, trailing_zeros
 from fastensemble_kernels.jit import inline, inner
-from fastensemble_kernels.layout import MISSING_BIN, PANEL_BYTES
+from fastensemble_kernels.layout import MISSING_BIN
 from fastensemble_kernels.vectors import (
     Vector,
     arange,
@@ -47,57 +44,8 @@ from fastensemble_kernels.vectors import (
     where,
 )
 
-Gain = Callable[[Vector, Vector, Vector, Vector], Vector]
-TINY = 32  # rows, up to which a node compares all pairs instead of filling a histogram
-TINY_ROOM = TINY + LANES  # in `offsets`, for each of its two lists
 FEW_BINS = 4  # up to which each bin is summed in turn; adding to one cell again and again is slow
 LOAD_LANES = LOAD * LANES
-
-
-@inline
-def binary_entropy_gain(
-    left_sum: Vector, left_weight: Vector, right_sum: Vector, right_weight: Vector
-) -> Vector:
-    others = poisson_gain(left_weight - left_sum, left_weight, right_weight - right_sum, right_weight)
-    return poisson_gain(left_sum, left_weight, right_sum, right_weight) + others
-
-
-@inline
-def _positive_poisson_gain(
-    left_sum: Vector, left_weight: Vector, right_sum: Vector, right_weight: Vector
-) -> Vector:
-    """A leaf that predicts 0 would have an infinite deviance on any other count."""
-    gain = poisson_gain(left_sum, left_weight, right_sum, right_weight)
-    return where((left_sum > 0) & (right_sum > 0), gain, NO_GAIN)
-
-
-GAINS = {
-    "squared_error": squares_gain,
-    "entropy": binary_entropy_gain,
-    "poisson": _positive_poisson_gain,
-}
-
-
-@inline
-def list_offsets(grower: Grower, node: Node) -> None:
-    """Where a tiny node's rows lie in a panel, and in `node_bins`. Spare lanes repeat the last row."""
-    if node.count <= TINY:
-        rows = grower.rows + node.start
-        for first in range(0, TINY, LANES):
-            at = arange(LANES, np.int64) + first
-            is_row = at < node.count
-            own_rows = convert(load(rows + first, LANES), np.int64)
-            store(grower.offsets + first, where(is_row, own_rows, rows[node.count - 1]) * PANEL_BYTES)
-            store(grower.offsets + (TINY_ROOM + first), where(is_row, at, node.count - 1))
-
-
-@inline
-def tiny_column(grower: Grower, node: Node, feature: int) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """Where a tiny node's bins lie, and its rows' offsets from there."""
-    if grower.bins.slot[feature] < grower.bins.n_dense:
-        return panel_bytes(grower.bins, grower.bins.slot[feature]), grower.offsets
-    read_sparse_bins(grower, node, feature)
-    return grower.node_bins, grower.offsets + TINY_ROOM
 
 
 @inline
@@ -106,14 +54,12 @@ def sum_where_between(grower: Grower, node: Node, low: int, high: int) -> tuple[
     loads, node_bins, count, n_rows = grower.loads + LOAD * node.start, grower.node_bins, node.count, 0
     sums = full(LOAD_LANES, 0, np.float64)
     for first in range(0, count, BYTE_LANES):
-        is_between = (load(node_bins + first, BYTE_LANES) - low <= high - low) & within(count, first)
-        marks = bits(is_between)
+        marks = bits((load(node_bins + first, BYTE_LANES) - low <= high - low) & within(count, first))
         n_rows += count_ones(marks)
         for at in range(first, min(first + BYTE_LANES, count) if marks else 0, LANES):
             bins = load(node_bins + at, LANES)
-            is_added = (interleave(bins, bins) - low <= high - low) & (
-                arange(LOAD_LANES, np.int32) < LOAD * (count - at)
-            )
+            is_row = arange(LOAD_LANES, np.int32) < LOAD * (count - at)
+            is_added = (interleave(bins, bins) - low <= high - low) & is_row
             sums += where(is_added, load(loads + LOAD * at, LOAD_LANES), 0)
     return total(every(sums, LOAD, WEIGHT)), total(every(sums, LOAD, VALUE)), n_rows
 
@@ -175,41 +121,29 @@ def sum_scan(gain_of: Gain) -> Scan:
         gains = gain_of(sums, weights, node.value_sum - sums, node.weight - weights)
         if grower.direction:
             valid &= follows_direction(grower, node, weights, sums, codes)
-        return offer(
-            best, where(valid & leaves_are_heavy_enough(grower, node, weights), gains, NO_GAIN), codes
-        )
+        valid &= leaves_are_heavy_enough(grower, node, weights)
+        return offer(best, where(valid, gains, NO_GAIN), codes)
 
     @inline
-    def scan_pairs(
-        grower: Grower,
-        node: Node,
-        source: NDArray[np.uint8],
-        offsets: NDArray[np.int64],
-        visit: int,
-        best: Best,
-    ) -> Best:
+    def scan_pairs(grower: Grower, node: Node, feature: int, visit: int, best: Best) -> Best:
         """Each row's bin is a threshold, and each lane sums the rows at or below one of them."""
-        loads, has_missing, missing_right = grower.loads + LOAD * node.start, False, 0
+        bins, loads = on_stack(TINY, np.uint8), grower.loads + LOAD * node.start
+        has_missing = read_tiny_bins(grower, node, feature, bins)
         counts_rows = grower.rules.min_leaf_rows > 1  # otherwise the weights tell
-        while missing_right <= has_missing:
+        for missing_right in range(1 + has_missing):
             for first in range(0, node.count, LANES):
-                thresholds = gather(source, offsets + first, LANES)
-                has_missing |= bits(thresholds == MISSING_BIN) != 0
+                thresholds = load(bins + first, LANES)
                 limits, n_left = thresholds - missing_right, full(LANES, not counts_rows, np.uint8)
                 weights = sums = full(LANES, 0, np.float64)
                 for at in range(node.count):
-                    goes_left = (
-                        limits >= source[offsets[at]] - missing_right
-                    )  # a missing bin wraps round to 255
+                    goes_left = limits >= bins[at] - missing_right  # a missing bin wraps round
                     weights = where(goes_left, weights + loads[LOAD * at + WEIGHT], weights)
                     sums = where(goes_left, sums + loads[LOAD * at + VALUE], sums)
                     if counts_rows:
                         n_left = where(goes_left, n_left + 1, n_left)
                 codes = convert(thresholds, np.int64) + split_code(visit, missing_right, 0)
-                best = offer_sums(
-                    grower, node, best, weights, sums, leaves_are_large_enough(grower, node, n_left), codes
-                )
-            missing_right += 1
+                valid = leaves_are_large_enough(grower, node, n_left)
+                best = offer_sums(grower, node, best, weights, sums, valid, codes)
         return best
 
     @inline
@@ -227,10 +161,8 @@ def sum_scan(gain_of: Gain) -> Scan:
                 left = load(left_sums + LOAD * first, LOAD_LANES)
                 valid = arange(LANES, np.int64) < n_occupied - 1 - first
                 if counts_rows:
-                    n_left = (
-                        gather(grower.counts, occupied + first, LANES)
-                        - missing_right * grower.counts[MISSING_BIN]
-                    )
+                    n_up_to = gather(grower.counts, occupied + first, LANES)
+                    n_left = n_up_to - missing_right * grower.counts[MISSING_BIN]
                     valid &= leaves_are_large_enough(grower, node, n_left)
                 weights = every(left, LOAD, WEIGHT) - lane(moved, WEIGHT)
                 sums = every(left, LOAD, VALUE) - lane(moved, VALUE)
@@ -238,11 +170,4 @@ def sum_scan(gain_of: Gain) -> Scan:
                 best = offer_sums(grower, node, best, weights, sums, valid, codes)
         return best
 
-    @inline
-    def scan(grower: Grower, node: Node, feature: int, visit: int, best: Best) -> Best:
-        if node.count > TINY:
-            return scan_histogram(grower, node, feature, visit, best)
-        source, offsets = tiny_column(grower, node, feature)
-        return scan_pairs(grower, node, source, offsets, visit, best)
-
-    return scan
+    return by_size(scan_pairs, scan_histogram)
