@@ -24,7 +24,7 @@ from fastensemble_kernels.structs import allocate
 FEW_ROWS, FEW_CELLS = 32, 2**18
 INDEX_DTYPES = np.dtype(np.int32), np.dtype(np.int64)
 BATCH_BYTES, MAX_BATCH_ROWS = 2**22, 32768
-THREADED_WORK = 450_000  # about 0.4 ms, in rows times trees or features
+THREADED_WORK = 600_000  # about 0.4 ms, in rows times trees or features
 WALK_COST = 16  # of a large tree, in small ones
 
 
