@@ -15,12 +15,13 @@ from fastensemble.model.trees import Trees
 from fastensemble.threads import map_in_threads, row_ranges
 from fastensemble_kernels.cpu import few_rows
 from fastensemble_kernels.cpu.links import IDENTITY, TWO_COLUMN_LINKS, link_rows
-from fastensemble_kernels.cpu.packing import MAX_NAMES, MAX_USED_FEATURES
+from fastensemble_kernels.cpu.packing import MAX_NAMES
 from fastensemble_kernels.cpu.predict import Batch, run_trees
 from fastensemble_kernels.cpu.sweep import SET_BYTES, SWEEP_ROWS
 from fastensemble_kernels.layout import padded_rows
 from fastensemble_kernels.structs import allocate
 
+MAX_USED_FEATURES = 2**32 // padded_rows(SWEEP_ROWS)  # a walk counts the bins of a batch in 32 bits
 FEW_ROWS, FEW_CELLS = 32, 2**18
 INDEX_DTYPES = np.dtype(np.int32), np.dtype(np.int64)
 BATCH_BYTES, MAX_BATCH_ROWS = 2**22, 32768

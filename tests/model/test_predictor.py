@@ -1,7 +1,11 @@
 """Sweeps, walks and the path for a few rows, on random trees, against the oracle."""
 
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from platform import machine
 from threading import Barrier, BrokenBarrierError
 from weakref import ref
 
@@ -14,7 +18,7 @@ from scipy import sparse, special
 from fastensemble.data import binner
 from fastensemble.data.features import Features
 from fastensemble.data.table import Table
-from fastensemble.model.packing import ranks_of
+from fastensemble.model.packing import ranks_of, shuffles_bytes
 from fastensemble.model.predictor import Predictor
 from fastensemble.model.trees import Trees
 from fastensemble_kernels.cpu import links
@@ -55,6 +59,11 @@ def random_tree(rng, n_leaves, width, output, used):
 
 def random_case(sizes, n_rows, width=1, n_outputs=1, features=FEATURES):
     """A predictor, rows, and each tree's leaf and addition for each row."""
+    trees, baseline, *rest = random_parts(sizes, n_rows, width, n_outputs, features)
+    return Predictor(features, trees, baseline, 1), *rest
+
+
+def random_parts(sizes, n_rows, width, n_outputs, features):
     rng = np.random.default_rng(n_rows)
     shape, used = (n_rows, len(features)), np.delete(np.arange(len(features)), 1)
     X = np.where(rng.random(shape) < 0.1, np.nan, rng.uniform(-0.1, 1.1, shape).astype(np.float32)).astype(
@@ -68,7 +77,7 @@ def random_case(sizes, n_rows, width=1, n_outputs=1, features=FEATURES):
     for tree, first, addition in zip(split_up(trees), trees.output, additions, strict=True):
         leaves.append(tree.apply(bins))
         addition[:, first : first + width] = tree.value[leaves[-1]]
-    return Predictor(features, trees, baseline, 1), X, np.transpose(leaves), additions
+    return trees, baseline, X, np.transpose(leaves), additions
 
 
 def running_totals(predictor, additions):
@@ -140,6 +149,7 @@ def test_a_few_rows_pass_through_any_number_of_trees(n_trees):
     ("n_used", "goes_abreast"), [(15, True), (16, True), (17, True), (100, True), (128, True), (129, False)]
 )
 def test_small_trees_of_mixed_sizes_go_abreast_to_their_own_leaves(n_used, goes_abreast, n_outputs):
+    goes_abreast &= shuffles_bytes()
     sizes = np.random.default_rng(0).choice([1, 2, 5, 12], 700)
     sizes[[3, 200]] = 256, 255
     with guarded_buffers():
@@ -147,6 +157,15 @@ def test_small_trees_of_mixed_sizes_go_abreast_to_their_own_leaves(n_used, goes_
         assert (ranks_of(predictor.packed, predictor.n_used) is not None) == goes_abreast
         totals = running_totals(predictor, additions)[-1]
         np.testing.assert_array_equal(predictor.predict_few(X, links.IDENTITY), totals)
+
+
+@pytest.mark.skipif(machine() not in ("x86_64", "AMD64"), reason="names features of x86")
+@pytest.mark.parametrize(("features", "expected"), [("", False), ("+ssse3", True)])
+def test_trees_go_abreast_only_if_the_kernels_can_shuffle_bytes(features, expected):
+    script = f"from fastensemble.model.packing import shuffles_bytes; assert shuffles_bytes() is {expected}"
+    target = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
+    environment = os.environ | target | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0
 
 
 @pytest.mark.parametrize("n_features", [40, 400])
