@@ -17,6 +17,7 @@ from fastensemble_kernels.cpu.boosting.gradients import MAX_ROW_LOSS
 
 HEAVY_SHARE = 1 / 32  # of the weight, from which an ordinary loss of one row can reach the cap
 COARSENING, MOST_COARSENINGS = 2.0**10, 8
+ROUNDING = 1e-4  # by which sums on two scales may differ
 
 
 class KernelLoss:
@@ -39,11 +40,16 @@ class KernelLoss:
             weights = None if task.weights is None else task.weights[self.sampled]
             parameter = huber_delta(self.booster.residuals(self.sampled), parameter, weights)
         training, validation = self.booster.evaluate(parameter)
+        return self._in_full(training) / task.total_weights[0], validation / (task.total_weights[1] or 1)
+
+    def _in_full(self, loss: float) -> float:
+        """The ordinary losses of many outputs pass the cap too, so the first call sees if a row did."""
+        uncapped = loss
+        if self.may_be_capped is not False and loss >= self.row_cap:
+            uncapped = _uncapped_loss(self.task, self.booster.scores(slice(None)), loss)
         if self.may_be_capped is None:
-            self.may_be_capped = training >= self.row_cap
-        if self.may_be_capped and training >= self.row_cap:
-            training = _uncapped_loss(task, self.booster.scores(slice(None)), training)
-        return training / task.total_weights[0], validation / (task.total_weights[1] or 1)
+            self.may_be_capped = bool(uncapped > loss * (1 + ROUNDING))
+        return uncapped if self.may_be_capped else loss
 
 
 def _row_cap(task: BoostingTask) -> float:

@@ -1,8 +1,11 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from sklearn import metrics
 
-from fastensemble import GradientBoostingRegressor
+from fastensemble import GradientBoostingClassifier, GradientBoostingRegressor
+from fastensemble.boosting import evaluation
 
 
 @pytest.mark.parametrize("distance", [1e3, 1e5])
@@ -39,3 +42,13 @@ def test_a_row_with_most_of_the_weight_counts_in_full_when_the_trees_move_it():
     expected = [np.average((y - each) ** 2, weights=weights) for each in fitted.staged_predict(X)]
     assert max(expected) > 64 * np.cov(y, aweights=weights, bias=True)
     np.testing.assert_allclose(fitted.train_score_, expected, rtol=1e-3)
+
+
+def test_the_ordinary_losses_of_many_outputs_are_not_summed_again_in_each_round(monkeypatch):
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((300, 3)), rng.integers(2, size=(300, 150))
+    monkeypatch.setattr(evaluation, "mean_losses", summing := Mock(wraps=evaluation.mean_losses))
+    fitted = GradientBoostingClassifier(n_estimators=5).fit(X, y)
+    assert summing.call_count == 1
+    expected = metrics.log_loss(y.T.ravel(), np.concatenate(fitted.predict_proba(X)))
+    np.testing.assert_allclose(fitted.train_score_[-1], expected, rtol=1e-5)
