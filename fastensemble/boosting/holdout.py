@@ -10,6 +10,7 @@ from fastensemble.data.chunks import count_codes
 from fastensemble.data.column import NUMBERS, TIME_KINDS
 from fastensemble.data.encoding import learn_encoding
 from fastensemble.data.features import starts_of
+from fastensemble.data.frame_columns import declared_ranks
 from fastensemble.data.targets import read_vector, refuse_rows
 from fastensemble.data.training import TrainingSet
 from fastensemble.parameters import count_of_rows
@@ -42,29 +43,41 @@ class Order:
 
 
 def _values(data: TrainingSet, name: str, given: Any) -> NDArray[Any]:
-    """Numbers that are equal, or ordered, as the user's values are."""
-    if isinstance(given, str):
-        if given not in (labels := data.schema.labels or ()):
-            raise ValueError(
-                f"{name}={given!r} names no column of X, which has {list(labels) or 'no names'!r:.200}. "
-                "Give a column's name, or a value for each row."
-            )
-        position = labels.index(given)
-        values, has_levels = data.given.table.column(position), position in data.schema.level_counts
-    else:
-        column = read_vector(given, name, len(data.given))
-        encoding = learn_encoding(column, is_categorical=name == "groups")
-        values, has_levels = encoding.encode(column, name), encoding.levels is not None
-        if name == "times" and has_levels and column.kind in (NUMBERS, *TIME_KINDS):
-            has_levels, values = False, np.where(values > 0, values, np.nan)  # such levels are sorted
-    if has_levels and name == "times":
+    """For the rows of positive weight: numbers that are equal, or ordered, as the user's values are."""
+    read = _named_column if isinstance(given, str) else _own_vector
+    values, are_codes = read(data, name, given)
+    if are_codes and name == "times":
         raise ValueError(
-            "times holds text or categories, which have no order. Convert it to dates or numbers."
+            "times holds text or categories, which have no order. Convert it to dates or numbers, or pass an "
+            "ordered categorical itself, not its name."
         )
     is_present = True if data.given.weights is None else data.given.weights > 0
-    is_missing = values == 0 if has_levels else np.isnan(values)
+    is_missing = values == 0 if are_codes else np.isnan(values)
     refuse_rows(is_missing & is_present, np.broadcast_to(np.nan, len(values)), f"{name} is missing")
     return values if len(data.examples) == len(values) else values[is_present]
+
+
+def _named_column(data: TrainingSet, name: str, label: str) -> tuple[NDArray[Any], bool]:
+    """Its values, and whether they are the codes of levels."""
+    if label not in (labels := data.schema.labels or ()):
+        raise ValueError(
+            f"{name}={label!r} names no column of X, which has {list(labels) or 'no names'!r:.200}. "
+            "Give a column's name, or a value for each row."
+        )
+    position = labels.index(label)
+    return data.given.table.column(position), position in data.schema.level_counts
+
+
+def _own_vector(data: TrainingSet, name: str, given: Any) -> tuple[NDArray[Any], bool]:
+    """Its values, and whether they are the codes of levels."""
+    column = read_vector(given, name, len(data.given))
+    if name == "times" and (ranks := declared_ranks(given)) is not None:
+        return ranks, False
+    encoding = learn_encoding(column, is_categorical=name == "groups")
+    values, are_codes = encoding.encode(column, name), encoding.levels is not None
+    if name == "times" and are_codes and column.kind in (NUMBERS, *TIME_KINDS):
+        return np.where(values > 0, values, np.nan), False  # such levels are sorted
+    return values, are_codes
 
 
 def hold_out(data: TrainingSet, fraction: float, n_members: int, order: Order) -> list[Mask]:
@@ -83,9 +96,8 @@ def hold_out(data: TrainingSet, fraction: float, n_members: int, order: Order) -
     else:
         return _random_rows(data, n_wanted, n_members)
     units = np.arange(n_rows) if order.groups is None else order.groups
-    is_light = ~np.isin(units, units[_dominant_rows(data.examples.user_weights, n_wanted)])
-    parts = [part & is_light if (part & is_light).any() else part for part in parts]
-    parts = [_sparing_every_class(data, part, units) for part in parts]
+    is_dominant = np.isin(units, units[_dominant_rows(data.examples.user_weights, n_wanted)])
+    parts = [_sparing_every_class(data, _without_unless_all(part, is_dominant), units) for part in parts]
     if not (parts := [part for part in parts if part.any()]):
         raise ValueError(f"No class can spare any of the {order.names} for validation. {WAYS_OUT}")
     return [parts[member % len(parts)] for member in range(n_members)]
@@ -97,7 +109,9 @@ def unseen_rows(held_out: list[Mask], order: Order) -> Mask | None:
     Members share one binned table, so these are the held-out rows of them all. That is too dear for rows
     drawn at random, whose levels also occur among the others, so that their own targets count for little.
     """
-    return np.logical_or.reduce(held_out) if order.names else held_out[0] if len(held_out) == 1 else None
+    if order.names:
+        return np.logical_or.reduce(held_out)
+    return held_out[0] if len(held_out) == 1 else None
 
 
 def latest_rows(
@@ -131,25 +145,37 @@ def _latest_varied_rows(
 
 def _whole_groups(data: TrainingSet, groups: NDArray[np.intp], n_wanted: int, n_parts: int) -> list[Mask]:
     """Up to `n_parts` sets of groups, drawn at random, as long as they hold at most half the rows in all."""
-    sizes, target = np.bincount(groups), data.examples.target
+    sizes = np.bincount(groups)
     if len(sizes) < 2:
         raise ValueError(f"groups has only one group, so none can be held out. {WAYS_OUT}")
     drawn = uniforms(key_for(data.seed, "groups"), len(sizes)).argsort(kind="stable")
-    may_be_held_out = sizes <= max(2 * n_wanted, np.quantile(sizes, 0.5, method="lower"))
-    may_be_held_out[groups[_dominant_rows(data.examples.user_weights, n_wanted)]] = False
-    queue = drawn[may_be_held_out[drawn] | ~may_be_held_out.any()][: len(sizes) - 1]
-    ends, first = starts_of(sizes[queue]), 0
+    rows_as_drawn = np.argsort(drawn)[groups].argsort(kind="stable")
+    is_eligible = _eligible_groups(data, groups, sizes, n_wanted)
+    queue = drawn[is_eligible[drawn]][: len(sizes) - 1]  # one group is always trained on
+    rows_before, first = starts_of(sizes[queue]), 0
     parts: list[Mask] = []
-    by_draw = np.argsort(drawn)[groups].argsort(kind="stable")
     while len(parts) < n_parts and first < len(queue):
-        stop = min(int(np.searchsorted(ends, ends[first] + n_wanted)), len(queue))
-        if parts and 2 * ends[stop] > len(groups):
+        stop = min(int(np.searchsorted(rows_before, rows_before[first] + n_wanted)), len(queue))
+        if parts and 2 * rows_before[stop] > len(groups):
             break
         is_held_out = np.isin(groups, queue[first:stop])
-        with_rare = is_held_out | np.isin(groups, groups[_rare_row(target, is_held_out, by_draw, len(parts))])
+        rare_row = _rare_row(data.examples.target, is_held_out, rows_as_drawn, len(parts))
+        with_rare = is_held_out | np.isin(groups, groups[rare_row])
         parts.append(with_rare if 2 * np.count_nonzero(with_rare) < len(groups) else is_held_out)
         first = stop
     return parts
+
+
+def _eligible_groups(data: TrainingSet, groups: NDArray[np.intp], sizes: NDArray[Any], n_wanted: int) -> Mask:
+    """Those that are neither far too large nor have a dominant row. If there is none, all."""
+    is_unfit = sizes > max(2 * n_wanted, np.quantile(sizes, 0.5, method="lower"))
+    is_unfit[groups[_dominant_rows(data.examples.user_weights, n_wanted)]] = True
+    return _without_unless_all(np.ones(len(sizes), bool), is_unfit)
+
+
+def _without_unless_all(is_chosen: Mask, is_unwanted: Mask) -> Mask:
+    rest = is_chosen & ~is_unwanted
+    return rest if rest.any() else is_chosen
 
 
 def _sparing_every_class(data: TrainingSet, is_held_out: Mask, units: NDArray[np.intp]) -> Mask:

@@ -9,6 +9,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 from narwhals.dependencies import get_pandas, get_polars, get_pyarrow
+from numpy.typing import NDArray
 
 from fastensemble.data.column import (
     DATETIMES,
@@ -160,6 +161,24 @@ def _read_polars_text(series: Any) -> Column:
         slots = distinct.to_physical().to_numpy()
     indices = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
     return Column(TEXT, distinct.cast(pl.String).to_numpy(), indices=indices, slots=slots)
+
+
+def declared_ranks(series: Any) -> NDArray[np.float64] | None:
+    """For an ordered categorical or an enum: each row's place in the declared order, or NaN if missing."""
+    pd, pa, pl = get_pandas(), get_pyarrow(), get_polars()
+    if pl and isinstance(series, pl.Series):
+        return series.to_physical().cast(pl.Float64).to_numpy() if series.dtype == pl.Enum else None
+    if pd and isinstance(series, pd.Series | pd.Index):
+        series = series.array
+    if pd and isinstance(series, pd.arrays.ArrowExtensionArray):
+        series = series.__arrow_array__()
+    if pd and isinstance(series, pd.Categorical) and series.ordered:
+        ranks = series.codes
+    elif pa and isinstance(series, pa.Array | pa.ChunkedArray) and getattr(series.type, "ordered", False):
+        ranks = _split_arrow_dictionary(pa.chunked_array([series]))[0]
+    else:
+        return None
+    return np.where(ranks < 0, np.nan, ranks.astype(np.float64))
 
 
 def read_series(series: Any, subject: str) -> Column | None:

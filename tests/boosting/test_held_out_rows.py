@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from sklearn.metrics import mean_squared_error
 
@@ -55,6 +56,32 @@ def test_a_class_that_lies_in_one_group_is_trained_on():
 def test_the_latest_rows_are_held_out_and_one_time_is_never_divided():
     times = np.random.default_rng(0).permutation(1000) // 30
     assert (held_out(curved(1000)[1], times=times) == (times >= 30)).all()
+
+
+def as_arrow(categorical):
+    return pa.chunked_array([pa.array(categorical[:30]), pa.array(categorical[30:])])
+
+
+def as_enum(categorical):
+    names = [None if pd.isna(each) else str(each) for each in categorical]
+    return pl.Series(names, dtype=pl.Enum(list(map(str, categorical.categories))))
+
+
+def as_arrow_backed(categorical):
+    return pd.Series(pd.arrays.ArrowExtensionArray(as_arrow(categorical)))
+
+
+@pytest.mark.parametrize("levels", [[11, 12, 1, 2], ["Nov", "Dec", "Jan", "Feb"]])
+@pytest.mark.parametrize(
+    "container", [pd.array, pd.Series, pd.Index, pa.array, as_arrow, as_arrow_backed, as_enum]
+)
+def test_ordered_categories_are_times_in_their_declared_order(container, levels):
+    ranks, y = np.arange(100) % 4, curved(100)[1]
+    times = pd.Categorical.from_codes(ranks, levels, ordered=True)
+    assert (held_out(y, times=container(times), fraction=0.25) == (ranks == 3)).all()
+    times[5] = np.nan
+    with pytest.raises(ValueError, match="times is missing in 1 of 100 rows; the first is row 5"):
+        held_out(y, times=container(times))
 
 
 def test_with_groups_and_times_the_groups_that_begin_last_are_held_out():
