@@ -141,7 +141,8 @@ class Schema:
 
     def by_column(self, parameter: str, values: Any) -> list[tuple[int, Any]]:
         """(position, value), from a dict or a pandas series by column, or a list with one for each."""
-        if isinstance(values, Mapping) or (is_pandas_series(values) and self.labels is not None):
+        needs_matching = is_pandas_series(values) and self.labels not in (None, tuple(values.index))
+        if isinstance(values, Mapping) or needs_matching:
             pairs = [(self.position_of(parameter, key), value) for key, value in values.items()]
             if len(dict(pairs)) < len(pairs):
                 raise ValueError(f"{parameter} names a column twice. Give each column one value.")

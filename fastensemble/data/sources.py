@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import get_pandas, get_pyarrow
+from narwhals.dependencies import get_pandas, get_pyarrow, is_pandas_series
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -21,6 +21,7 @@ from fastensemble.data.numpy_columns import read_array
 
 Label = str | int | tuple["Label", ...]
 UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # as pandas stores one in Arrow and Parquet
+NAME_TYPES = ("string", "mixed", "mixed-integer")  # as pandas infers them for an index
 
 
 class Source(NamedTuple):
@@ -69,6 +70,7 @@ def open_table(X: Any) -> Source:
         raise TypeError(
             f"X is {X!r:.200}, not a table. For Parquet files, pass fastensemble.Batches(X, target=...)."
         )
+    X = named_rows_as_frame(X)
     if is_on_device(X):
         source = _open_device_array(X)
     else:
@@ -99,6 +101,33 @@ def open_frame(X: Any) -> Source | None:
     names = [name for name in frame.columns if not is_unnamed_index(name)]
     return _open_columns(
         len(frame), names, lambda at, subject: read_narwhals(frame.get_column(names[at]), subject)
+    )
+
+
+def named_rows_as_frame(X: Any) -> Any:
+    """A list of pandas series with names for their values becomes a frame. Anything else stays as it is.
+
+    Numbers and dates are no such names: the windows of a time series have other ones in each row.
+    """
+    if not isinstance(X, list | tuple) or not (pd := get_pandas()):
+        return X
+    indexes = (row.index for row in X if isinstance(row, pd.Series))
+    names = next((index for index in indexes if index.inferred_type in NAME_TYPES), None)
+    if names is None:
+        return X
+    array = as_array([_values_by_name(row, at, names) for at, row in enumerate(X)], "X")
+    return pd.DataFrame(array, columns=names, dtype=array.dtype)
+
+
+def _values_by_name(row: Any, position: int, names: Any) -> Any:
+    if is_pandas_series(row):
+        if row.index.equals(names):
+            return row
+        if len(row) == len(names) == names.nunique() and set(row.index) == set(names):
+            return row.reindex(names)
+    raise ValueError(
+        f"X has a row that is a series with the labels {names.tolist()!r:.200}, but row {position} is not. "
+        "Pass pd.DataFrame(X) to match the values by label, or np.array(X) to read them by position."
     )
 
 

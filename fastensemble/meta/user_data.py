@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing, indexable  # both are in scikit-learn's API reference
 
 from fastensemble.data.schema import Schema
-from fastensemble.data.sources import as_array, open_frame, without_index
+from fastensemble.data.sources import as_array, named_rows_as_frame, open_frame, without_index
 from fastensemble.data.table import Table
 from fastensemble.data.targets import read_labels, read_numbers, read_weights
 from fastensemble.data.training import Examples
@@ -47,6 +47,7 @@ class UserData:
 
 
 def indexable_table(X: Any) -> Any:
+    X = named_rows_as_frame(X)
     if open_frame(X):
         return without_index(X)
     if isinstance(X, list | tuple):

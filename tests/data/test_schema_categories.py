@@ -183,3 +183,8 @@ def test_extending_keeps_old_codes_and_appends_new_levels():
     table = extended.read(X, "Model")
     assert [table.column(position).tolist() for position in range(3)] == [[4, 3, 1], [2, 3, 0], [1, 0, 0]]
     assert schema.level_counts == {0: 2, 1: 2}
+
+
+def test_a_mask_made_from_the_frame_is_not_ambiguous_with_integer_names():
+    X = pd.DataFrame({1: [0.5, 1.5], 2: [3, 4], 3: [2.5, 0.5]})
+    assert read_training_table(X, X.dtypes == "int64")[0].level_counts == {1: 2}
