@@ -240,7 +240,8 @@ def _refuse_seen_rows(model: Any, data: GivenRows, subject: str) -> None:
     if sketch is not None and sketch.recognises(replace(data.given, table=model._read(data.X)).present()):
         raise ValueError(
             f"{subject} repeat rows that the estimator was fitted on, which would make the intervals too "
-            "narrow. Calibrate on rows that it has not seen."
+            "narrow. Calibrate on rows that it has not seen. If they are new, but duplicates were dropped "
+            "from the training rows, set the fitted estimator's row_sketch_ to None and freeze it."
         )
 
 

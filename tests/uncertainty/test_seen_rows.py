@@ -63,3 +63,13 @@ def test_a_model_of_batches_has_no_sketch_but_is_calibrated(estimator):
     fitted = clone(estimator).fit(fe.Batches([numbers()]))
     assert fitted.row_sketch_ is None
     assert calibrated(fitted, *numbers(seed=1)).n_calibration_ == 240
+
+
+def test_new_rows_can_calibrate_a_model_of_a_table_whose_duplicates_were_merged():
+    trained, new = np.random.default_rng(0).integers(8, size=(2, 3000, 3))
+    distinct, counts = np.unique(trained, axis=0, return_counts=True)
+    fitted = clone(FOREST).fit(distinct[:, :2], distinct[:, 2], counts)
+    with pytest.raises(ValueError, match="row_sketch_ to None"):
+        calibrated(fitted, new[:500, :2], new[:500, 2])
+    fitted.row_sketch_ = None
+    assert calibrated(fitted, new[:500, :2], new[:500, 2]).n_calibration_ == 500
