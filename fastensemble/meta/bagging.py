@@ -135,13 +135,9 @@ class Bagging(Copies):
         members = fitted["_members"] = run_jobs(jobs, data, self.n_jobs, self._progress)
         if self.oob_score:
             stages = out_of_bag_means(left_out_outputs(members, orders, data), len(data.present))
-            predictions, predict_rows = (
-                deque(stages, maxlen=1).pop(),
-                partial(_mean_outputs, members, orders, data),
-            )
-            fitted |= out_of_bag_attributes(
-                predictions, data.given, data.classes, predict_rows, self.oob_score
-            )
+            means = deque(stages, maxlen=1).pop()
+            predict_rows = partial(_mean_outputs, members, orders, data)
+            fitted |= out_of_bag_attributes(means, data.given, data.classes, predict_rows, self.oob_score)
         self._adopt(data.schema, data.classes, fitted)
 
     def _draw_bags(self, learner: Any, seed: int, schema: Schema | None, given: Examples) -> Fitted:

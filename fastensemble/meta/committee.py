@@ -173,11 +173,8 @@ class Committee(TransformerMixin, MetaEstimator):
 
     def _seed(self) -> int:
         """With no random_state, only a hold-out is drawn anew in each fit."""
-        return (
-            0
-            if self.random_state is None and not isinstance(self.cv, float)
-            else seed_from(self.random_state)
-        )
+        is_fixed = self.random_state is None and not isinstance(self.cv, float)
+        return 0 if is_fixed else seed_from(self.random_state)
 
     def _seeded(self, learner: Any, seed: int, index: int) -> Any:
         return clone(learner) if self.random_state is None else seeded(learner, seed, index, keeps_own=True)

@@ -140,10 +140,8 @@ class Outline:
     def _among(self, column: int, codes: NDArray[np.intp]) -> str:
         if len(codes) == 0:
             return f"{self.names[column]} is missing"
-        levels, is_time = (
-            self.model.schema.levels(column),
-            self.model.schema.encoding(column).kind in TIME_KINDS,
-        )
+        levels = self.model.schema.levels(column)
+        is_time = self.model.schema.encoding(column).kind in TIME_KINDS
         shown = [levels[code - 1] for code in codes[: self.max_levels].tolist()]
         words = [self._quantity(column, float(level), 0) if is_time else plain(level) for level in shown]
         if len(codes) == 1:
