@@ -11,6 +11,7 @@ from fastensemble.data.chunks import average, cast, count_codes, in_chunks
 from fastensemble.data.targets import refuse_rows
 from fastensemble.data.weights import power_of_two_near, weighted_quantile
 from fastensemble_kernels.cpu import links
+from fastensemble_kernels.structs import allocate
 
 Weights = NDArray[np.float64] | None
 ByOutput = float | tuple[float, ...]  # one number serves all the outputs
@@ -49,7 +50,7 @@ class ScaledTarget:
         """Float32, or bytes for the numbers of a few classes."""
         if self.is_label:
             return cast(y, np.uint8 if len(self.start) <= 256 else np.float32, n_threads)
-        out = np.empty(y.shape, np.float32)
+        out = allocate(y.shape, np.float32)  # with room after it, so that a booster needs no copy
 
         def fill(rows: slice) -> None:
             out[rows] = np.clip((y[rows] - self.centre) / self.spread, -1e30, 1e30)

@@ -24,12 +24,12 @@ def _usable_cores(affinity: frozenset[int]) -> int:
     return joblib.cpu_count()
 
 
-def thread_count(n_jobs: int | None) -> int:
-    """None means every usable core; -1 does too, -2 one fewer, and so on."""
+def thread_count(n_jobs: int | None, n_cores: int | None = None) -> int:
+    """None means all `n_cores`, which default to the usable ones; -1 does too, -2 one fewer, and so on."""
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
     affinity = frozenset(os.sched_getaffinity(0) if sys.platform == "linux" else ())
-    return max(_usable_cores(affinity) + 1 + (n_jobs or -1), 1)
+    return max((n_cores or _usable_cores(affinity)) + 1 + (n_jobs or -1), 1)
 
 
 def threads_for(n_rows: int, n_threads: int) -> int:

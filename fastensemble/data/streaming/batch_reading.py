@@ -44,11 +44,11 @@ def read_batch(
         )
 
     is_one_block = isinstance(source.matrix, np.ndarray) and not source.loose  # whose columns may be strided
-    block_sum = zlib.crc32(source.matrix.ravel("K").data) if is_one_block else 0
+    block_sum = zlib.crc32(source.matrix.ravel("K").data) if is_one_block and batch.needs_checksum else 0
 
     def read(position: int) -> tuple[Column, int]:
         column = source.read(position, subject_of(labels, position))
-        return column, 0 if is_one_block else checksum_of(column)
+        return column, checksum_of(column) if batch.needs_checksum and not is_one_block else 0
 
     results = map_in_threads(read, range(source.n_columns), threads_for(source.n_rows, reading.n_threads))
     y, weights = read_vectors(batch.y, "y", source.n_rows), read_batch_weights(batch.weights, source.n_rows)

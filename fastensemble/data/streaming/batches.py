@@ -22,13 +22,17 @@ Name = str | int
 
 
 class Batch(NamedTuple):
-    """`y` and `weights` may be None. `name` stands for the batch in errors."""
+    """`y` and `weights` may be None. `name` stands for the batch in errors.
+
+    Rows that cannot change between passes need no checksum, unless a checkpoint is to know them by it.
+    """
 
     X: Any
     y: Any
     weights: Any
     first_row: int
     name: str
+    needs_checksum: bool = True
 
 
 class Batches(LargeTable):
