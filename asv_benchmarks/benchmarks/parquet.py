@@ -16,7 +16,7 @@ from .measuring import Fitting, peak_bytes, unit
 COLUMNS, FILE_ROWS = 28, 1_000_000
 
 
-def parts(n_rows):
+def parts(n_rows, target=datasets.two_classes):
     """(X, y) for each file: one table, each time shuffled, with 1% of noise and with labels drawn anew."""
     rng = np.random.default_rng(0)
     table, signals = datasets.dense_table(rng, min(n_rows, FILE_ROWS), COLUMNS)
@@ -25,12 +25,12 @@ def parts(n_rows):
         rows = rng.permutation(len(table))[: n_rows - first]
         X = table[rows]
         X *= 1 + noise * rng.random(X.shape, np.float32)
-        yield X, datasets.two_classes(rng, signals[rows])
+        yield X, target(rng, signals[rows])
 
 
-def write_files(folder, n_rows):
+def write_files(folder, n_rows, target=datasets.two_classes):
     """With PyArrow's default settings."""
-    for index, (X, y) in enumerate(parts(n_rows)):
+    for index, (X, y) in enumerate(parts(n_rows, target)):
         columns = {f"x{position}": column for position, column in enumerate(X.T)}
         pq.write_table(pa.table(columns | {"y": y}), Path(folder, f"part-{index:04}.parquet"))
 

@@ -5,7 +5,17 @@ import pytest
 
 from fastensemble.backends.cpu import booster
 from fastensemble_kernels.cpu.boosting.grow import advance_tree
-from tests.kernels.boosters import as_tree, bins_for, features_for, rows_of_node, task_for
+from fastensemble_kernels.structs import allocate
+from tests.kernels.boosters import (
+    as_tree,
+    assert_same_rounds,
+    bins_for,
+    case,
+    features_for,
+    grow_rounds,
+    rows_of_node,
+    task_for,
+)
 from tests.oracle import losses
 from tests.oracle.bins import bin_table, running_histogram
 from tests.oracle.tables import coarse_table, target_for
@@ -51,8 +61,9 @@ def test_losses_and_derivatives_match_finite_differences(name, weighted):
     gradients, hessians = losses.derivatives(name, y, scores, parameter)
     each = weights * losses.pointwise(name, y, scores if name == "softmax" else scores[0], parameter)
     np.testing.assert_allclose(summed, np.bincount(task.is_validation, each), rtol=1e-5)
-    np.testing.assert_allclose(cpu.rows.gradients[:, :333], gradients * weights, rtol=1e-4, atol=1e-5)
-    np.testing.assert_allclose(cpu.rows.hessians[:, :333], hessians * weights, rtol=1e-4, atol=1e-5)
+    places = np.arange(333) + np.arange(333) // 16 * 16 * (cpu.rows.spacing - 1)
+    np.testing.assert_allclose(cpu.rows.gradients[:, places], gradients * weights, rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(cpu.rows.hessians[:, places], hessians * weights, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", LOSSES)
@@ -219,3 +230,15 @@ def test_line_search_finds_each_leafs_step(name, n_rows, weighted):
     for leaf in np.unique(leaves):
         step = search[name](task.target[leaves == leaf].astype(float), 0.75, weights[leaves == leaf])
         assert tree.value[leaf] == pytest.approx(0.5 * step, rel=1e-6, abs=1e-12)
+
+
+def test_a_target_with_room_after_it_is_not_copied_whatever_lies_there():
+    X, task = case("squared_error", 333)
+    room = allocate(400, np.float32)
+    room[:333], room[333:] = task.target, np.nan
+    rounds = []
+    for target, is_shared in ((room[:333], True), (task.target.copy(), False)):
+        with booster(bins_for(X, features_for(X)), replace(task, target=target), 1) as cpu:
+            assert np.shares_memory(cpu.rows.target, target) == is_shared
+            rounds.append(grow_rounds(cpu, task))
+    assert_same_rounds(*rounds)

@@ -212,18 +212,15 @@ def test_a_tree_has_the_best_splits_of_the_columns_that_it_drew(n_columns, n_dra
         "gamma", 5000, n_columns, zeros=0.9 * as_sparse, max_leaves=4, wide=wide, tree_columns=n_drawn
     )
     with booster(bins_for(X, features_for(X), as_sparse), task, 2) as cpu:
-        grown = grow_rounds(cpu, task, 2)[0][-1]
+        grow_rounds(cpu, task, 1)
+        [grown] = cpu.grow_round(1)  # the next gradients would overwrite its words
     drawn = np.flatnonzero(cpu.grower.column < n_drawn)
     gradients, hessians, counts = unpacked_words(cpu.grower, wide)
     newton = Newton(gradients / cpu.grower.gradient_scale, hessians / cpu.grower.hessian_scale, task.l2)
     bins = bin_table(X, features_for(X)) * np.isin(np.arange(n_columns), drawn)
     assert len(drawn) == n_drawn
-    assert (
-        len(
-            check_tree(as_tree(grown), bins, np.flatnonzero(counts), task.weights, newton, Limits(4), 1e-3, 0)
-        )
-        == 4
-    )
+    rows = np.flatnonzero(counts)
+    assert len(check_tree(as_tree(grown), bins, rows, task.weights, newton, Limits(4), 1e-3, 0)) == 4
 
 
 def test_trees_draw_whole_columns_evenly_and_nodes_draw_among_them():

@@ -34,7 +34,8 @@ class Meeting:
         assert array.ndim == 1
         self.arrays[index] = array.copy()
         self.barrier.wait(60)
-        array[:] = combine.reduce(self.arrays)
+        for other in self.arrays[:index] + self.arrays[index + 1 :]:
+            combine(array, other, out=array)
         self.sizes += [array.nbytes] * (index == 0)
         self.barrier.wait(60)
 

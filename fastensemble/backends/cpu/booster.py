@@ -11,7 +11,7 @@ from fastensemble.backends.arithmetic import Scales, most_leaves
 from fastensemble.backends.boosting_task import BoostingTask, Reduce
 from fastensemble.backends.cpu.panels import plan_panels
 from fastensemble.backends.cpu.rows import RowArrays
-from fastensemble.backends.cpu.stepwise import StepwiseTrees, VectorTrees, share_peaks
+from fastensemble.backends.cpu.stepwise import StepwiseTrees, VectorTrees, share_losses_and_peaks, share_peaks
 from fastensemble.backends.derivatives import require_usable, weigh_derivatives
 from fastensemble.losses import ByOutput
 from fastensemble_kernels.cpu.boosting import state
@@ -76,10 +76,7 @@ class CpuBooster:
     def evaluate(self, parameter: ByOutput) -> tuple[float, float]:
         losses = self.rows.evaluate(self.team, parameter)
         if self.reduce is not None:
-            halves = np.array([divmod(loss, 2**48) for loss in losses], np.int64)  # a sum may pass 64 bits
-            self.reduce(halves.reshape(-1), np.add)
-            losses = [(high << 48) + low for high, low in halves.tolist()]
-            share_peaks(self.rows.block_peak, self.reduce)
+            losses = share_losses_and_peaks(losses, self.rows.block_peak, self.reduce)
         return losses[0] / self.rows.loss_unit, losses[1] / self.rows.loss_unit
 
     def set_gradients(self, gradients: NDArray[Any], hessians: NDArray[Any]) -> None:
@@ -134,9 +131,7 @@ class CpuBooster:
         for first in range(0, n_trees, len(places)):
             job.first_output, count = first, min(len(places), n_trees - first)
             lead_job(self.team, grow_class_tree.address, job.address, count)
-            trees += [
-                nodes[:size].copy() for nodes, size in zip(places, job.sizes[:count].tolist(), strict=False)
-            ]
+            trees += [places[at, : job.sizes[at]].copy() for at in range(count)]
         return trees
 
 
@@ -204,6 +199,8 @@ def new_grower(
     pool_size = max(min(n_nodes // 2 + 2 * width, affordable), 2 * width)
     n_partials = SHARES_PER_THREAD * team.size
     n_residuals = rows.n_rows if task.loss.searches_leaves else 0
+    # The words of a round's only tree overwrite its gradients.
+    words = rows.gradients[0].view(np.int64) if rows.spacing == 2 else allocate(n_words * rows.stride, "i8")
     return state.Grower(
         team=team,
         bins=bins,
@@ -214,7 +211,7 @@ def new_grower(
         shuffles=shuffle_table(),
         pause_after=PAUSE_AFTER * team.size,
         column=bins.column.copy(),
-        words=allocate(n_words * rows.stride, np.int64),
+        words=words,
         order=allocate(rows.stride, np.uint16),
         spans=allocate((n_nodes, n_blocks, 2), np.int32),
         block_sums=allocate((n_blocks, state.SUMS), np.int64),

@@ -4,17 +4,18 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from fastensemble.backends.arithmetic import Scales
 from fastensemble.backends.boosting_task import BoostingTask
-from fastensemble.losses import ByOutput
+from fastensemble.losses import ByOutput, CustomLoss
 from fastensemble_kernels.cpu.boosting import state
 from fastensemble_kernels.cpu.boosting.gradients import gradient_task
 from fastensemble_kernels.cpu.boosting.outputs import EachOutput, evaluate_outputs
 from fastensemble_kernels.cpu.team import Team, lead_job, new_team
 from fastensemble_kernels.layout import padded_rows
-from fastensemble_kernels.structs import Records, allocate
+from fastensemble_kernels.structs import CACHE_LINE, Records, allocate
 
 
 class RowArrays:
@@ -27,12 +28,18 @@ class RowArrays:
         n_blocks = -(-n_rows // (state.MAX_BLOCK_ROWS * n_shares)) * n_shares
         block_rows = -(-n_rows // (n_blocks * 64)) * 64
         self.n_blocks = -(-n_rows // block_rows)
-        role = self._padded(task.is_validation, np.uint8)
+        role = allocate(self.stride, np.uint8)  # pages that are never written take no memory
+        role[: self.n_rows][task.is_validation] = state.VALIDATION
         role[self.n_rows :] = state.PADDING
-        self.target = self._padded(np.atleast_2d(task.target.T), np.float32)
+        target = np.atleast_2d(task.target.T)
+        self.target = target if _is_readable_as_it_is(task.target) else self._padded(target, np.float32)
         self.scores = self._padded(task.scores, np.float32)
         self.runs = allocate((n_outputs + task.loss.n_hessians, self.stride), np.float32)
-        self.gradients, self.hessians = self.runs[:n_outputs], self.runs[n_outputs:]
+        self.gradients, self.hessians, self.spacing = self.runs[:n_outputs], self.runs[n_outputs:], 1
+        has_one_tree = n_outputs == 1 and not self.loss.has_vector_leaves
+        if has_one_tree and not task.wide and not isinstance(self.loss, CustomLoss):
+            both = self.runs.reshape(1, -1)
+            self.gradients, self.hessians, self.spacing = both, both[:, state.LANES :], 2
         self.block_peak = allocate((n_outputs, self.n_blocks, 2), np.float32)
         self.loss_scale = Scales.of(task).loss_scale
         self.common = {
@@ -41,6 +48,7 @@ class RowArrays:
             "stride": self.stride,
             "block_rows": block_rows,
             "n_blocks": self.n_blocks,
+            "spacing": self.spacing,
             "role": role,
             "weight": None if task.weights is None else self._padded(task.weights, np.float32),
             "loss_scale": self.loss_scale,
@@ -90,6 +98,14 @@ class RowArrays:
         out = allocate((*values.shape[:-1], self.stride), dtype)
         out[..., : self.n_rows] = values
         return out
+
+
+def _is_readable_as_it_is(target: NDArray[Any]) -> bool:
+    """The last vector of rows may run into the spare line that `allocate` leaves."""
+    if target.ndim > 1 or target.dtype != np.float32 or not target.flags.c_contiguous:
+        return False
+    whole = target.base
+    return isinstance(whole, np.ndarray) and byte_bounds(whole)[1] >= byte_bounds(target)[1] + CACHE_LINE
 
 
 def mean_losses(task: BoostingTask, stages: Iterable[NDArray[np.float32]]) -> NDArray[np.float64]:

@@ -28,6 +28,20 @@ def share_peaks(block_peak: NDArray[np.float32], reduce: Reduce | None) -> NDArr
     return peaks
 
 
+def share_losses_and_peaks(losses: list[int], block_peak: NDArray[np.float32], reduce: Reduce) -> list[int]:
+    """As one record, in one exchange. A loss travels in two parts, because a sum may pass 64 bits."""
+    parts, peaks = np.array([divmod(loss, 2**48) for loss in losses], np.int64), block_peak.max(axis=1)
+    record = np.array([(parts, peaks)], [("parts", "i8", parts.shape), ("peaks", "f4", peaks.shape)])
+    reduce(record, _combine_records)
+    block_peak[:] = record["peaks"][0, :, None]
+    return [(high << 48) + low for high, low in record["parts"][0].tolist()]
+
+
+def _combine_records(first: NDArray[Any], second: NDArray[Any], out: NDArray[Any]) -> None:
+    np.add(first["parts"], second["parts"], out=out["parts"])
+    np.maximum(first["peaks"], second["peaks"], out=out["peaks"])
+
+
 class StepwiseTrees:
     """A small tree takes a fraction of a millisecond, so kernels are called without checks."""
 
@@ -38,9 +52,8 @@ class StepwiseTrees:
         if reduce is not None:
             grower.defers_scans = True
             grower.leaf_sums = allocate((capacity, DIGITS), np.int64)
-            self.words = allocate(
-                SUMS * (1 + 2 * grower.width * grower.panels.n_cells), np.int64, zeroed=False
-            )
+            most_words = SUMS * (1 + 2 * grower.width * grower.panels.n_cells)
+            self.words = allocate(most_words, np.int64, zeroed=False)
 
     def grow(self) -> NDArray[Any]:
         tree = self._grow_splits()
@@ -60,8 +73,9 @@ class StepwiseTrees:
         grower = self.grower
         while not advance_tree.unchecked(grower.address):
             if self.reduce is not None and grower.stage == SCAN_HISTOGRAMS and grower.n_builds:
-                self.reduce(self.words[: copy_batch(grower, self.words, False)], np.add)
-                copy_batch(grower, self.words, True)
+                places = grower.address, self.words.ctypes.data
+                self.reduce(self.words[: copy_batch.unchecked(*places, False)], np.add)
+                copy_batch.unchecked(*places, True)
         return grower.tree.memory[: 2 * grower.n_splits + 1]
 
     def _measure_leaves(self, tree: NDArray[Any]) -> None:
@@ -69,13 +83,11 @@ class StepwiseTrees:
         if grower.rules.measure_leaf:
             for index in range(1 if self.reduce is None else PASSES[loss.line_search]):
                 if index and self.reduce is not None:
-                    used = (
-                        tree["feature"] == LEAF,
-                        slice(DIGITS if loss.searches_leaves and index <= N_DIGITS else 1),
-                    )
-                    sums = grower.leaf_sums[: len(tree)][used].ravel()
+                    leaves = np.flatnonzero(tree["feature"] == LEAF)
+                    n_sums = DIGITS if loss.searches_leaves and index <= N_DIGITS else 1
+                    sums = grower.leaf_sums[leaves, :n_sums].ravel()
                     self.reduce(sums, np.add)
-                    grower.leaf_sums[: len(tree)][used] = sums.reshape(len(tree) // 2 + 1, -1)
+                    grower.leaf_sums[leaves, :n_sums] = sums.reshape(len(leaves), n_sums)
                 grower.leaf_pass = index
                 self._run(grower.rules.measure_leaf, len(tree))
         sum_deferred_covers.unchecked(grower.address)

@@ -43,6 +43,11 @@ def _unpack(
             store(run + cell, convert(load(words + cell, LANES), np.float64) * unit)
 
 
+@inline
+def _unit_of(grower: Grower, kind: int) -> float:
+    return 1.0 if kind == COUNT else grower.hessian_unit if kind == HESSIAN else grower.gradient_unit
+
+
 @kernel
 def copy_batch(grower: Grower, words: NDArray[np.int64], is_returning: bool) -> int:
     """To `words`, or back from them. Returns their number. The root's totals travel with its histogram."""
@@ -62,12 +67,9 @@ def copy_batch(grower: Grower, words: NDArray[np.int64], is_returning: bool) -> 
             n_cells = cells_of(grower, slot)
             for kind in range(SUMS if is_drawn(grower, slot) else 0):
                 run = histogram_of(grower, node, slot) + kind * n_cells
-                unit = (
-                    1.0 if kind == COUNT else grower.hessian_unit if kind == HESSIAN else grower.gradient_unit
-                )
                 if is_returning:
-                    _unpack(run, n_cells, unit, is_small, words + at)
+                    _unpack(run, n_cells, _unit_of(grower, kind), is_small, words + at)
                 else:
-                    _pack(run, n_cells, unit, is_small, words + at)
+                    _pack(run, n_cells, _unit_of(grower, kind), is_small, words + at)
                 at += n_cells >> int(is_small)
     return at

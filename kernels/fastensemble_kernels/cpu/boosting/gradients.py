@@ -119,11 +119,10 @@ def _for_rows(
 ) -> Callable[[Rows, int, Vector], Vector]:
     @inline
     def evaluate(rows: Rows, row: int, weight: Vector) -> Vector:
-        loss, gradient, hessian = pointwise(
-            rows, load(rows.scores + row, LANES), load(rows.target + row, LANES)
-        )
-        store(rows.gradients + row, gradient * weight)
-        store(rows.hessians + row, hessian * weight)
+        score, target = load(rows.scores + row, LANES), load(rows.target + row, LANES)
+        loss, gradient, hessian = pointwise(rows, score, target)
+        store(rows.gradients + row * rows.spacing, gradient * weight)
+        store(rows.hessians + row * rows.spacing, hessian * weight)
         return loss
 
     return evaluate
@@ -146,9 +145,9 @@ def find_peaks(rows: Rows, output: int, block: int) -> None:
     top_gradient = top_hessian = full(LANES, 0, np.float32)
     start, stop = block_range(rows, block)
     for row in range(start, stop, LANES):
-        trains = load(rows.role + row, LANES) == TRAINING
-        top_gradient = maximum(where(trains, absolute(load(gradients + row, LANES)), 0), top_gradient)
-        top_hessian = maximum(where(trains, load(hessians + row, LANES), 0), top_hessian)
+        trains, at = load(rows.role + row, LANES) == TRAINING, row * rows.spacing
+        top_gradient = maximum(where(trains, absolute(load(gradients + at, LANES)), 0), top_gradient)
+        top_hessian = maximum(where(trains, load(hessians + at, LANES), 0), top_hessian)
     peak = rows.block_peak + 2 * (output * rows.n_blocks + block)
     peak[0], peak[1] = largest(top_gradient), largest(top_hessian)
 

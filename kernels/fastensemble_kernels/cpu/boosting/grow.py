@@ -74,9 +74,8 @@ def _start_tree(grower: Grower) -> None:
     grower.n_free = grower.pool_size
     for index in range(grower.pool_size):
         grower.free[index] = grower.pool_size - 1 - index
-    _add_node(
-        grower, grower.key, 0, gradient * grower.gradient_unit, hessian * grower.hessian_unit, float(count)
-    )
+    root_gradient, root_hessian = gradient * grower.gradient_unit, hessian * grower.hessian_unit
+    _add_node(grower, grower.key, 0, root_gradient, root_hessian, float(count))
     grower.nodes[0].place = grower.node_at[0] = 0
     _order_build(grower, 0, NONE)
 
@@ -93,9 +92,8 @@ def _plan_shares(grower: Grower) -> int:
     most_shares = grower.rows.n_blocks if grower.team.size > 1 else 1
     n_tasks = n_partials = 0
     for build in range(grower.n_builds):
-        count = max(
-            min(math.ceil(grower.nodes[grower.builds[build].node].count / share_rows), most_shares), 1
-        )
+        node = grower.nodes[grower.builds[build].node]
+        count = max(min(math.ceil(node.count / share_rows), most_shares), 1)
         for panel in range(n_panels):
             for index in range(count):
                 share = grower.shares[n_tasks]
@@ -150,9 +148,8 @@ def _expand(grower: Grower, number: int) -> None:
     grower.batch_size += 1
     gradient, hessian, count, depth = node.left_gradient, node.left_hessian, node.left_count, node.depth + 1
     _add_node(grower, mix(node.key, 0), depth, gradient, hessian, count)
-    _add_node(
-        grower, mix(node.key, 1), depth, node.gradient - gradient, node.hessian - hessian, node.count - count
-    )
+    right_gradient, right_hessian = node.gradient - gradient, node.hessian - hessian
+    _add_node(grower, mix(node.key, 1), depth, right_gradient, right_hessian, node.count - count)
     grower.nodes[left].parent = grower.nodes[left + 1].parent = number
     if grower.rules.bound_children:
         call(grower.rules.bound_children, grower, node)

@@ -7,29 +7,12 @@ from numpy.typing import NDArray
 
 from fastensemble_kernels.cpu.boosting.gradients import block_range
 from fastensemble_kernels.cpu.boosting.partition import span_of
-from fastensemble_kernels.cpu.boosting.state import (
-    CHUNK_ROWS,
-    LANES,
-    SUMS,
-    Chunk,
-    Grower,
-    Scratch,
-)
+from fastensemble_kernels.cpu.boosting.state import CHUNK_ROWS, LANES, SUMS, Chunk, Grower, Scratch
 from fastensemble_kernels.cpu.boosting.tally import CELLS, dense_tallier, drainer, is_drawn
-from fastensemble_kernels.intrinsics import (
-    address_of,
-    atomic_add,
-    call,
-    prefetch,
-)
+from fastensemble_kernels.intrinsics import address_of, atomic_add, call, prefetch
 from fastensemble_kernels.jit import Kernel, inline, inner, kernel, variants
 from fastensemble_kernels.layout import PANEL_BYTES
-from fastensemble_kernels.vectors import (
-    arange,
-    convert,
-    load,
-    store,
-)
+from fastensemble_kernels.vectors import arange, convert, load, store
 
 LOOK_AHEAD = 32  # rows
 STREAMED_SHARE = 0.7  # a root with more of the rows reads them all in order; the others' words are zero
@@ -37,9 +20,8 @@ STREAMED_SHARE = 0.7  # a root with more of the rows reads them all in order; th
 
 @inline
 def histogram_of(grower: Grower, node: int, slot: int) -> NDArray[np.float64]:
-    return grower.pool + SUMS * (
-        grower.nodes[node].histogram * grower.panels.n_cells + grower.panels.first_cell[slot]
-    )
+    cell = grower.nodes[node].histogram * grower.panels.n_cells + grower.panels.first_cell[slot]
+    return grower.pool + SUMS * cell
 
 
 @inline
@@ -141,24 +123,18 @@ def histogram_task(n_words: int, skips_columns: bool) -> Kernel:
         scratch.chunk.is_whole = share.count == 1
         scratch.chunk.block = share.index * n_blocks // share.count
         scratch.chunk.stop_block = (share.index + 1) * n_blocks // share.count
-        tally_rows(
-            grower,
-            node,
-            panel,
-            scratch,
-            partials + (share.index - 1) * partial_size if share.index else histogram,
-        )
+        target = partials + (share.index - 1) * partial_size if share.index else histogram
+        tally_rows(grower, node, panel, scratch, target)
 
         if share.count > 1:
             arrived = grower.arrived + (share.build * panels.count + panel)
             if atomic_add(arrived, 1) < share.count - 1:
                 return
             arrived[0] = 0
+            n_cells = panels.first_cell[stop_slot] - panels.first_cell[first_slot]
             for other in range(share.count - 1):
                 partial = partials + other * partial_size
-                for cell in range(
-                    0, SUMS * (panels.first_cell[stop_slot] - panels.first_cell[first_slot]), CELLS
-                ):
+                for cell in range(0, SUMS * n_cells, CELLS):
                     store(histogram + cell, load(histogram + cell, CELLS) + load(partial + cell, CELLS))
         if not grower.defers_scans:
             call(grower.rules.scan_panel, grower, share.build * panels.count + panel, worker)

@@ -21,6 +21,12 @@ def shuffle_table() -> NDArray[np.uint8]:
 
 
 @inline
+def _marked_first(group: Vector, mask: int, shuffles: NDArray[np.uint8]) -> Vector:
+    shuffle = load(shuffles + mask * GROUP_BYTES, GROUP_BYTES)
+    return reinterpret(permute(reinterpret(group, np.uint8), shuffle), np.uint16)
+
+
+@inline
 def deal(
     group: Vector,
     mask: int,
@@ -29,11 +35,8 @@ def deal(
     rest: NDArray[np.uint16],
 ) -> int:
     """Write the marked rows of a group to one place and the rest to another, each followed by litter."""
-    raw = reinterpret(group, np.uint8)
-    store(marked, reinterpret(permute(raw, load(shuffles + mask * GROUP_BYTES, GROUP_BYTES)), np.uint16))
-    store(
-        rest, reinterpret(permute(raw, load(shuffles + (mask ^ 255) * GROUP_BYTES, GROUP_BYTES)), np.uint16)
-    )
+    store(marked, _marked_first(group, mask, shuffles))
+    store(rest, _marked_first(group, mask ^ 255, shuffles))
     return count_ones(mask)
 
 

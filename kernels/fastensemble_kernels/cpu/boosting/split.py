@@ -79,10 +79,8 @@ def _free_gains(
 ) -> Vector:
     """From the sums of the left side."""
     left, right = convert(hessian, np.float32), convert(node.hessian - hessian, np.float32)
-    left_gradient, right_gradient = (
-        convert(gradient, np.float32),
-        convert(node.gradient - gradient, np.float32),
-    )
+    left_gradient = convert(gradient, np.float32)
+    right_gradient = convert(node.gradient - gradient, np.float32)
     return squares_gain(left_gradient, left + grower.l2, right_gradient, right + grower.l2) - toll
 
 
@@ -173,9 +171,8 @@ def _add_zero_bin(
         absent = whole - runs[first + n_cells - 1]
         for cell in range(0, n_cells, LANES):
             sums = load(runs + (first + cell), LANES)
-            store(
-                out + (first + cell), where(arange(LANES, np.int32) + cell >= zero_bin, sums + absent, sums)
-            )
+            has_zero_bin = arange(LANES, np.int32) + cell >= zero_bin
+            store(out + (first + cell), where(has_zero_bin, sums + absent, sums))
 
 
 @inner

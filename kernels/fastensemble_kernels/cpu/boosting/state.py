@@ -42,6 +42,7 @@ class Rows(Struct):
     scores: NDArray[np.float32]
     gradients: NDArray[np.float32]
     hessians: NDArray[np.float32]
+    spacing: int  # 1, or 2 if those two alternate a vector at a time, so that the words can overwrite them
     parameter: float  # the quantile, the Tweedie power, or Huber's delta in this round
     reported_delta: float  # Huber's delta in the reported loss, fixed so that rounds can be compared
     loss_scale: float
@@ -216,9 +217,7 @@ class Grower(Struct):
     l2: float
     min_hessian: float
     min_gain: float
-    column: NDArray[
-        np.int64
-    ]  # by feature: its column's number in this tree, which drew those that come first
+    column: NDArray[np.int64]  # by feature: its column's number in this tree, which drew the first ones
 
     words: NDArray[np.int64]
     order: NDArray[np.uint16]

@@ -18,23 +18,10 @@ from fastensemble_kernels.cpu.boosting.state import (
     Grower,
     Scratch,
 )
-from fastensemble_kernels.intrinsics import (
-    pointer_to,
-    prefetch_for_later,
-)
+from fastensemble_kernels.intrinsics import pointer_to, prefetch_for_later
 from fastensemble_kernels.jit import inline, inner
 from fastensemble_kernels.layout import MAX_BINS, PANEL_BYTES
-from fastensemble_kernels.vectors import (
-    Vector,
-    bits,
-    convert,
-    every,
-    full,
-    lane,
-    load,
-    running_total,
-    store,
-)
+from fastensemble_kernels.vectors import Vector, bits, convert, every, full, lane, load, running_total, store
 
 TILE = 14  # features whose tallies fit the first-level cache together
 CELLS = 8  # drained at once

@@ -60,10 +60,9 @@ def choose_scales(grower: Grower) -> None:
     grower.hessian_unit = 2.0**SUM_BITS / _power_above(sum_limit + rules.l2 * grower.hessian_scale)
     grower.l2 = rules.l2 * grower.hessian_scale * grower.hessian_unit
     per_gradient = grower.gradient_scale * grower.gradient_unit
+    per_hessian = grower.hessian_scale * grower.hessian_unit
     grower.l1 = rules.l1 * per_gradient
-    grower.min_gain = (
-        rules.min_gain * (per_gradient * per_gradient) / (grower.hessian_scale * grower.hessian_unit)
-    )
+    grower.min_gain = rules.min_gain * (per_gradient * per_gradient) / per_hessian
     grower.min_hessian = max(rules.min_hessian * grower.hessian_scale, 1.0) * grower.hessian_unit
 
 
@@ -92,9 +91,9 @@ def words_task(n_words: int) -> Kernel:
             drawn = load(rows.role + row, LANES) == TRAINING
             if grower.rules.subsample < 1:
                 drawn &= row_uniforms(grower.round_key, rows.first_row + row) < grower.rules.subsample
-            noise = row_uniforms(noise_key, rows.first_row + row)
-            gradient = _round_at_random(load(gradients + row, LANES) * grower.gradient_scale, noise)
-            hessian = _round_at_random(load(hessians + row, LANES) * grower.hessian_scale, noise)
+            noise, place = row_uniforms(noise_key, rows.first_row + row), row * rows.spacing
+            gradient = _round_at_random(load(gradients + place, LANES) * grower.gradient_scale, noise)
+            hessian = _round_at_random(load(hessians + place, LANES) * grower.hessian_scale, noise)
             whole_gradient = convert(convert(where(drawn, gradient, 0), integer), np.int64)
             whole_hessian = convert(convert(where(drawn, hessian, 0), integer), np.int64)
             gradient_sum += whole_gradient
