@@ -125,6 +125,37 @@ def test_offsets_groups_and_several_targets_may_be_on_the_cluster():
     assert_fits_as_in_memory(RandomForestRegressor(3, random_state=0), X, np.column_stack([y, -y]))
 
 
+def test_the_columns_of_an_offset_are_matched_to_the_classes_by_name():
+    X, _ = numbers(classifier())
+    y, offset = np.array(list("abc"))[X[:, :3].argmax(axis=1)], pd.DataFrame(X[:, :3], columns=list("abc"))
+    model, reversed_offset = classifier().fit(X, y, offset=offset), in_parts(offset[list("cba")], [7])
+    assert_same_fit(classifier().fit(in_parts(X, [100]), y, offset=reversed_offset), model)
+    lazy = model.decision_function(in_parts(X, [100]), offset=reversed_offset)
+    np.testing.assert_array_equal(lazy.compute(), model.decision_function(X, offset=offset))
+
+
+def fit_in_a_task(seed):
+    X, y = numbers(regressor())
+    return regressor(random_state=seed).fit(in_parts(X, [100]), y)
+
+
+def test_fits_may_be_called_from_tasks_that_take_every_thread(processes):
+    tasks = [processes.submit(fit_in_a_task, 0, workers=[each], pure=False) for each in processes.nthreads()]
+    for task in tasks:
+        assert_same_fit(task.result(timeout=60), regressor().fit(*numbers(regressor())))
+
+
+def test_a_checkpoint_of_other_partitions_is_refused(tmp_path):
+    X, y = numbers(regressor())
+    model = regressor(checkpoint=tmp_path / "fit", checkpoint_interval=0)
+    model.set_params(callbacks=[lambda stage: 1 / (stage.n_estimators - 3) and None])
+    with pytest.raises(ZeroDivisionError):
+        model.fit(in_parts(X, [100]), y)
+    X[-1, 0] += 1
+    with pytest.raises(ValueError, match="table X"):
+        model.fit(in_parts(X, [100]), y)
+
+
 @pytest.mark.parametrize("model", [regressor(), RandomForestRegressor(4, random_state=0)], ids=repr)
 def test_a_warm_start_goes_on_from_the_fitted_trees(model):
     X, y = mixed_frame(model)

@@ -1,6 +1,9 @@
 """Clusters of many shapes, whose workers are threads so that they start quickly."""
 
+import os
 import pickle
+import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -15,6 +18,9 @@ from distributed.protocol import Serialized
 from sklearn.base import clone
 
 from fastensemble import GradientBoostingRegressor, RandomForestRegressor
+from fastensemble.backends.dask.bins import ClusterBins
+from fastensemble.backends.dask.crew import Crew, Post
+from fastensemble.backends.dask.latency import on_own_cores
 from fastensemble.backends.dask.mesh import Roster, joined
 from fastensemble.backends.dask.reduction import HALVED_FROM, Reducer
 from tests.behaviour.estimators import numbers
@@ -24,6 +30,7 @@ from tests.dask.clusters import (
     assert_same_fit,
     cluster_of,
     in_parts,
+    wait_until,
 )
 
 BOOSTER = GradientBoostingRegressor(n_estimators=3, subsample=0.8, random_state=0)
@@ -55,11 +62,13 @@ def reduce_each_size(roster, rank):
     return results, (mesh.messages_sent[SIZES[-1]], mesh.bytes_sent[SIZES[-1]])
 
 
-def reduced(client, n_workers):
-    roster = Roster(f"fastensemble-{n_workers}", list(client.nthreads())[:n_workers], [1] * n_workers)
+def on_first_workers(client, n_workers, function):
+    roster = Roster(
+        f"fastensemble-{function.__name__}-{n_workers}", list(client.nthreads())[:n_workers], [1] * n_workers
+    )
     return client.gather(
         [
-            client.submit(reduce_each_size, roster, rank, key=roster.task_key(rank), workers=[address])
+            client.submit(function, roster, rank, key=roster.task_key(rank), workers=[address])
             for rank, address in enumerate(roster.addresses)
         ]
     )
@@ -70,10 +79,84 @@ def test_every_worker_ends_with_the_exact_sum_and_sends_little(nine_workers, n_w
     expected = [np.max([values_of(rank, 5) for rank in range(n_workers)], axis=0)]
     expected += [sum(values_of(rank, size) for rank in range(n_workers)) for size in SIZES]
     has_deputies = n_workers.bit_count() > 1
-    for results, (n_messages, n_bytes) in reduced(nine_workers, n_workers):
+    for results, (n_messages, n_bytes) in on_first_workers(nine_workers, n_workers, reduce_each_size):
         np.testing.assert_array_equal(np.concatenate(results), np.concatenate(expected))
         assert n_messages <= 2 * np.log2(n_workers)
         assert n_bytes < (2 + has_deputies) * expected[-1].nbytes
+
+
+def send_while_the_leader_is_busy(roster, rank):
+    with joined(roster, rank) as mesh:
+        if rank == 1:
+            for number in range(3):
+                mesh.send_bytes(0, memoryview(bytes([number])))
+            return mesh.receive(0)
+        wait_until(lambda: mesh._inboxes[1]._messages.qsize() == 3)
+        mesh.send(1, [bytes(mesh.receive_bytes(1)) for _ in range(3)])
+    return None
+
+
+def test_messages_are_read_even_if_the_task_does_not_ask_for_them(nine_workers):
+    """Or the system would drop the link to a worker that lags."""
+    assert on_first_workers(nine_workers, 2, send_while_the_leader_is_busy)[1] == [b"\0", b"\1", b"\2"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a thread choose its cores")
+def test_a_thread_and_those_that_it_started_get_their_cores_back():
+    cores, addresses = os.sched_getaffinity(0), ["tcp://127.0.0.1:1", "tcp://127.0.0.1:2"]
+    with ThreadPoolExecutor(1) as pool:
+        with on_own_cores(addresses, 0), on_own_cores(addresses, 1):  # two fits that overlap
+            assert pool.submit(os.sched_getaffinity, 0).result() == set(sorted(cores)[::2])
+        assert pool.submit(os.sched_getaffinity, 0).result() == os.sched_getaffinity(0) == cores
+    with on_own_cores(addresses[:1], 0):
+        assert os.sched_getaffinity(0) == cores
+
+
+def test_members_that_start_side_by_side_share_their_bins(nine_workers):
+    model = GradientBoostingRegressor(learning_rate=1.0, n_iter_no_change=1, n_jobs=2, random_state=0)
+    (X, y), spread = numbers(model), ClusterBins._spread
+    with mock.patch.object(ClusterBins, "_spread", autospec=True, side_effect=spread) as spy:
+        assert len(model.fit(in_parts(X[:60], [9]), y[:60]).members_) > 1
+    assert spy.call_count == 1
+
+
+def test_every_thread_of_the_leader_learns_why_a_step_failed(nine_workers):
+    def order_twice(roster, rank):
+        with joined(roster, rank) as mesh:
+            crew = Crew(Post(mesh, {}))
+            for step in (lambda post: 1 / 0, lambda post: post.mesh.require_open()):
+                with pytest.raises(ZeroDivisionError):
+                    crew.order_all(step)
+
+    on_first_workers(nine_workers, 1, order_twice)
+
+
+def test_a_forest_resumes_from_a_checkpoint_that_has_all_its_trees(nine_workers, tmp_path):
+    (X, y), model = numbers(FOREST), clone(FOREST).set_params(checkpoint=tmp_path, checkpoint_interval=0)
+    with (
+        mock.patch("fastensemble.forest.grove.Grove.model", side_effect=MemoryError),
+        pytest.raises(MemoryError),
+    ):
+        model.fit(in_parts(X, [9]), y)
+    assert_same_fit(model.fit(in_parts(X, [9]), y), clone(FOREST).fit(X, y))
+
+
+def test_closing_the_cluster_ends_its_fit_and_every_thread():
+    X, y = numbers(BOOSTER)
+
+    def fit(client):
+        with client.as_current():
+            clone(BOOSTER).set_params(n_estimators=10**6, n_jobs=2).fit(in_parts(X, [9]), y)
+
+    def count_helpers():
+        return sum("fastensemble" in thread.name for thread in threading.enumerate())
+
+    with ThreadPoolExecutor(1) as pool:
+        with cluster_of(2) as client:
+            fitting = pool.submit(fit, client)
+            wait_until(lambda: count_helpers() >= 2)
+        assert fitting.exception(timeout=60) is not None
+    wait_until(lambda: count_helpers() == 0)
 
 
 @pytest.mark.parametrize("model", [BOOSTER, FOREST], ids=repr)

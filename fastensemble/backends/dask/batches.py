@@ -16,21 +16,24 @@ class Partition(NamedTuple):
     rank: int  # of the worker that holds it
     first_row: int
     n_rows: int
+    needs_checksum: bool
 
     def batch(self, post: Post) -> Batch:
         rows = post.partitions[self.table][self.position]
-        return Batch(rows, None, None, self.first_row, f"partition {self.position} of {self.table}")
+        name = f"partition {self.position} of {self.table}"
+        return Batch(rows, None, None, self.first_row, name, self.needs_checksum)
 
 
 class Partitions(Batches, Placed):
-    def __init__(self, backend: Backend, crew: Crew, table: str) -> None:
+    def __init__(self, backend: Backend, crew: Crew, table: str, has_checkpoint: bool) -> None:
         self.backend, self.crew, self.table = backend, crew, table
         found = crew.ask(count_rows, [(table,)] * crew.size)
         self.parts: list[Partition] = []
         first_row = 0
         for position, rank in sorted((position, rank) for rank, own in enumerate(found) for position in own):
-            self.parts.append(Partition(table, position, rank, first_row, found[rank][position]))
-            first_row += found[rank][position]
+            n_rows = found[rank][position]
+            self.parts.append(Partition(table, position, rank, first_row, n_rows, has_checkpoint))
+            first_row += n_rows
         self.least_rows = first_row
 
     def map(self, function: Callable[[Batch], R]) -> Iterator[R]:

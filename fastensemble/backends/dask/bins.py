@@ -49,9 +49,13 @@ class ClusterBins:
     features: Features
     tables: Sequence[Table]
 
-    @cached_property
     def shares(self) -> tuple[int, list[range]]:
         """The number under which each worker holds its share, and their rows, in step with the threads."""
+        with self.crew.turn:  # members may ask at once
+            return self._shares
+
+    @cached_property
+    def _shares(self) -> tuple[int, list[range]]:
         threads = starts_of(self.crew.mesh.roster.n_threads)
         ends = (count_rows(self.tables) * threads // threads[-1]).tolist()
         rows = list(map(range, ends[:-1], ends[1:]))
@@ -69,9 +73,8 @@ class ClusterBins:
             for piece in _pieces_of(table, first_row):
                 pieces[LEADER if piece.partition is None else piece.partition.rank].append(piece)
         number, n_columns = next(self.crew.numbers), self.tables[0].n_columns
-        self.crew.order(
-            spread_bins, [(number, self.features, n_columns, own, rows_by_rank) for own in pieces]
-        )
+        orders = [(number, self.features, n_columns, own, rows_by_rank) for own in pieces]
+        self.crew.order(spread_bins, orders)
         return number
 
 
@@ -82,9 +85,8 @@ def _pieces_of(table: Table, first_row: int) -> Iterator[Piece]:
         return
     for part in source.parts:
         start, stop = stored = part.first_row, part.first_row + part.n_rows
-        own = Table(
-            part.n_rows, table.n_columns, None, {at: codes[start:stop] for at, codes in table.columns.items()}
-        )
+        codes = {at: column[start:stop] for at, column in table.columns.items()}
+        own = Table(part.n_rows, table.n_columns, None, codes)
         if table.selection is not None:  # which ascends
             start, stop = np.searchsorted(table.selection, stored).tolist()
             own = own.take(table.selection[start:stop] - part.first_row)
@@ -100,7 +102,8 @@ def spread_bins(
     pieces: list[Piece],
     rows_by_rank: list[range],
 ) -> None:
-    mesh, binner, blocks = post.mesh, Binner(features, np.arange(len(features))), {}
+    mesh, binner = post.mesh, Binner(features, np.arange(len(features)))
+    blocks = {}
     for piece in pieces:
         mesh.require_open()
         blocks[piece.first_row] = binned_rows(binner, post.n_threads, piece.read(post))
@@ -113,7 +116,8 @@ def spread_bins(
         received = _within(blocks, rows) if rank == mesh.rank else mesh.receive(rank)
         for first, block in received.items():
             bins.by_column[:, first : first + block.shape[1]] = block
-    ranges = row_ranges(len(rows), post.n_threads, PANEL_TASK_ROWS) if rows else []
+    del blocks, received  # before the panels take their memory
+    ranges = row_ranges(len(rows), post.n_threads, PANEL_TASK_ROWS)
     map_in_threads(lambda some: fill_panels(bins, some.start, some.stop), ranges, post.n_threads)
     post.hold(number, nullcontext(bins))
 

@@ -22,13 +22,12 @@ ROUNDS_PER_ORDER = 10
 @contextmanager
 def booster(bins: ClusterBins, task: BoostingTask, n_threads: int) -> Iterator["ClusterBooster"]:
     """Each worker uses its own number of threads."""
-    (bins_number, shares), crew = bins.shares, bins.crew
-    number = next(crew.numbers)
-    crew.order(
-        start_booster, [(number, bins_number, task.share(slice(own.start, own.stop))) for own in shares]
-    )
+    bins_number, shares = bins.shares()
+    crew, number = bins.crew, next(bins.crew.numbers)
+    tasks = [task.share(slice(own.start, own.stop)) for own in shares]
+    crew.order(start_booster, [(number, bins_number, own) for own in tasks])
     yield ClusterBooster(crew, number, shares)
-    crew.order(Post.release, [(number,)] * crew.size)  # after a failure, each worker does that by itself
+    crew.order_all(Post.release, number)  # after a failure, each worker does that by itself
 
 
 class ClusterBooster:
@@ -41,20 +40,17 @@ class ClusterBooster:
         self._parameter = parameter
         if self._ahead:
             return self._ahead.popleft()
-        return self.crew.order(call_booster, [(self.number, "evaluate", parameter)] * self.crew.size)
+        return self.crew.order_all(call_booster, self.number, "evaluate", parameter)
 
     def set_gradients(self, gradients: NDArray[Any], hessians: NDArray[Any]) -> None:
         cuts = [np.s_[:, share.start : share.stop] for share in self.shares]
-        self.crew.order(
-            call_booster, [(self.number, "set_gradients", gradients[cut], hessians[cut]) for cut in cuts]
-        )
+        orders = [(self.number, "set_gradients", gradients[cut], hessians[cut]) for cut in cuts]
+        self.crew.order(call_booster, orders)
 
     def grow_round(self, key: int, next_keys: Iterable[int] = ()) -> list[NDArray[Any]]:
         if not self._ahead:
             keys = [key, *islice(next_keys, ROUNDS_PER_ORDER - 1)]
-            self._ahead += self.crew.order(
-                grow_rounds, [(self.number, keys, self._parameter)] * self.crew.size
-            )
+            self._ahead += self.crew.order_all(grow_rounds, self.number, keys, self._parameter)
         return self._ahead.popleft()
 
     def scores(self, rows: NDArray[np.intp] | slice) -> NDArray[np.float32]:
@@ -69,17 +65,15 @@ class ClusterBooster:
             start, stop, _ = rows.indices(n_rows)
             cuts = [slice(max(start - first, 0), max(stop - first, 0)) for first in starts]
             return self._joined(method, cuts, axis)
-        distinct, places = np.unique(
-            np.arange(n_rows)[rows] if isinstance(rows, slice) else rows, return_inverse=True
-        )
+        listed = np.arange(n_rows)[rows] if isinstance(rows, slice) else rows
+        distinct, places = np.unique(listed, return_inverse=True)
         runs = np.split(distinct, np.searchsorted(distinct, starts[1:]))
         own_rows = [run - first for run, first in zip(runs, starts, strict=True)]
         return self._joined(method, own_rows, axis).take(places, axis)
 
     def _joined(self, method: str, rows_by_rank: list[Any], axis: int) -> NDArray[np.float32]:
-        return np.concatenate(
-            self.crew.ask(call_booster, [(self.number, method, rows) for rows in rows_by_rank]), axis
-        )
+        parts = self.crew.ask(call_booster, [(self.number, method, rows) for rows in rows_by_rank])
+        return np.concatenate(parts, axis)
 
 
 def start_booster(post: Post, number: int, bins_number: int, task: BoostingTask) -> None:

@@ -6,12 +6,13 @@ import traceback
 import uuid
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import takewhile
 from typing import Any
 
 from dask.delayed import Delayed, delayed
-from distributed import Client, Future, get_client
+from distributed import Client, Future, get_client, rejoin, secede
 from sklearn.utils import check_random_state
 
 from fastensemble.backends.dask.crew import LEADER
@@ -22,6 +23,7 @@ from fastensemble.backends.dask.watch import Watch
 from fastensemble.data.sources import is_collection
 from fastensemble.parameters import check_parameters, is_integer, replace_fitted
 from fastensemble.randomness import seed_from
+from fastensemble.threads import thread_count
 
 Futures = Mapping[str, list[Future]]
 
@@ -34,7 +36,8 @@ def fit(estimator: Any, arguments: Mapping[str, Any]) -> Any:
         raise ValueError(f"This estimator requires y to be passed, but y is {y!r}. Pass the target's values.")
     collections: dict[str, Any] = {}
     slotted = {name: _with_slots(name, argument, collections) for name, argument in arguments.items()}
-    outcome = _run(_current_client(), Job(_for_leader(estimator), slotted), collections)
+    with _off_the_thread_pool():
+        outcome = _run(_current_client(), Job(_for_leader(estimator), slotted), collections)
     for warning in outcome.warnings:
         warnings.warn(warning, stacklevel=_callers_level())
     replace_fitted(estimator, outcome.attributes)
@@ -43,9 +46,8 @@ def fit(estimator: Any, arguments: Mapping[str, Any]) -> Any:
 
 def _callers_level() -> int:
     """The `stacklevel` of the code that called into this package."""
-    modules = (
-        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe())
-    )
+    frames = traceback.walk_stack(inspect.currentframe())
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
     return len(list(takewhile(lambda name: name.startswith("fastensemble."), modules)))
 
 
@@ -77,6 +79,16 @@ def _current_client() -> Client:
     if client.asynchronous:
         raise RuntimeError("fit waits for its result, so it needs a Dask client with asynchronous=False.")
     return client
+
+
+@contextmanager
+def _off_the_thread_pool() -> Iterator[None]:
+    """A Dask task that calls `fit` may hold the thread that the fit needs on its worker."""
+    with ExitStack() as stack:
+        with suppress(ValueError, AttributeError, KeyError):  # no worker, no task, or it has seceded already
+            secede()
+            stack.callback(rejoin)
+        yield
 
 
 def _for_leader(estimator: Any) -> Any:
@@ -129,10 +141,7 @@ def _same(partition: Any) -> Any:
 def _roster(workers: Mapping[str, Any], n_jobs: int | None) -> Roster:
     """The worker with the most memory leads. `n_jobs` is by worker, and counts down from its threads."""
     addresses = sorted(workers, key=lambda address: (-(workers[address]["memory_limit"] or 0), address))
-    n_jobs = n_jobs or -1
-    n_threads = [
-        n_jobs if n_jobs > 0 else max(workers[address]["nthreads"] + 1 + n_jobs, 1) for address in addresses
-    ]
+    n_threads = [thread_count(n_jobs, workers[address]["nthreads"]) for address in addresses]
     return Roster(f"fastensemble-{uuid.uuid4().hex}", addresses, n_threads)
 
 

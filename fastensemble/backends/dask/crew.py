@@ -69,12 +69,15 @@ class Crew:
 
     def __init__(self, post: Post) -> None:
         self.post, self.mesh, self.size = post, post.mesh, post.mesh.size
-        self.numbers, self._turn = count(), threading.RLock()
+        self.numbers, self.turn = count(), threading.RLock()
+        self._failure: BaseException | None = None
         self._awaited: deque[tuple[int, list[Any]]] = deque()  # a rank, and the place for its next message
 
     def order(self, step: Step, arguments_by_rank: Sequence[Sequence[Any]]) -> Any:
         """The first workers take the step, one for each run of arguments. Returns the leader's result."""
-        with self._turn:
+        with self.turn:
+            if self._failure is not None:  # in another thread, whose error the caller may never see
+                raise self._failure
             try:
                 while self._awaited:
                     self._receive_next()
@@ -82,13 +85,17 @@ class Crew:
                 for rank, arguments in enumerate(arguments_by_rank[1:], 1):
                     self.mesh.send(rank, (step, arguments))
                 return self.post.take(step, arguments_by_rank[LEADER])
-            except BaseException:
+            except BaseException as error:
+                self._failure = error
                 self.mesh.close()  # the others are in the middle of the step, and could take no other
                 raise
 
+    def order_all(self, step: Step, *arguments: Any) -> Any:
+        return self.order(step, [arguments] * self.size)
+
     def ask(self, step: Step, arguments_by_rank: Sequence[Sequence[Any]]) -> list[Any]:
         """As `order`, but returns the results of all."""
-        with self._turn:
+        with self.turn:
             own = self.order(answer, [(step, arguments) for arguments in arguments_by_rank])
             return [own, *self.expect(range(1, len(arguments_by_rank)))]
 
@@ -101,7 +108,7 @@ class Crew:
 
         def messages() -> Iterator[Any]:
             while places:
-                with self._turn:
+                with self.turn:
                     if not places[0]:
                         self._receive_next()
                 yield places.popleft()[0]

@@ -14,6 +14,8 @@ def grow_forest(
     bins: ClusterBins, task: ForestTask, orders: Sequence[TreeOrder], n_threads: int
 ) -> Generator[Trees, None, None]:
     """The trees, in order. The threads of all the workers take them in turn."""
+    if not orders:  # a checkpoint had them all
+        return
     crew, threads = bins.crew, bins.crew.mesh.roster.n_threads
     turns = [rank for thread in range(max(threads)) for rank, count in enumerate(threads) if thread < count]
     owners = [turns[at % len(turns)] for at in range(len(orders))]
@@ -27,6 +29,7 @@ def grow_forest(
         for rank in owners:
             crew.mesh.require_open()
             yield next(own_trees if rank == LEADER else others_trees)
+    crew.order_all(Post.release, number)
 
 
 def grow_trees(

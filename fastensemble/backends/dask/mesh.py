@@ -8,7 +8,7 @@ import asyncio
 import pickle
 from collections import Counter
 from collections.abc import Coroutine, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
@@ -17,6 +17,8 @@ from distributed import Worker, get_worker, secede
 from distributed.comm import Comm, CommClosedError, connect
 from distributed.core import Status
 from distributed.protocol.serialize import Serialized, ToPickle
+
+from fastensemble.backends.dask.latency import on_own_cores, room_in_heap, unprofiled
 
 POLL_SECONDS = 0.005
 WATCH_SECONDS = 0.2
@@ -38,6 +40,41 @@ class Roster:
         return self.name, rank
 
 
+class Inbox:
+    """Of one link. A message is a list of one value, and an empty list is the end."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop, self._messages, self._may_read = loop, SimpleQueue[list[Any]](), asyncio.Event()
+        self.put, self.resume = self._messages.put, self._may_read.set
+        self.is_asked = False  # whether the event loop has been told to `fetch` the next message
+
+    def get(self) -> list[Any]:
+        """For the task's thread."""
+        if not self.is_asked and self._messages.empty():
+            self._loop.call_soon_threadsafe(self.fetch)
+        self.is_asked = False
+        if not (message := self._messages.get()):
+            self.put(message)
+        return message
+
+    def fetch(self) -> None:
+        if self._messages.empty():
+            self.resume()
+
+    async def fill_from(self, comm: Comm) -> None:
+        """Pauses after raw bytes. Partners swap those, and one that is behind should send before it reads."""
+        comm.deserialize = comm.allow_offload = False  # bytes arrive as they are, on this thread
+        with suppress(CommClosedError):
+            while True:
+                self.put(message := await comm.read())
+                pauses = isinstance(message[0], Serialized)
+                del message
+                if pauses:
+                    self._may_read.clear()
+                    await self._may_read.wait()
+        self.put([])
+
+
 class Mesh:
     """Messages on a link keep their order. Sending only queues one, so what was sent must not change.
 
@@ -50,9 +87,10 @@ class Mesh:
         self.purpose, self.messages_sent, self.bytes_sent = "", Counter[str](), Counter[str]()
         self._loop = worker.loop.asyncio_loop  # type: ignore[attr-defined]
         self._links: dict[int, Comm] = {}
-        self._inboxes: list[SimpleQueue[list[Any]]] = [SimpleQueue() for _ in roster.addresses]
+        self._inboxes = [Inbox(self._loop) for _ in roster.addresses]
         self._outbox: asyncio.Queue[tuple[int, Any, str]] = asyncio.Queue()
         self._chores: list[asyncio.Future[None]] = []
+        self._changes = ExitStack()  # to the event loop's thread
         self._is_closed = False
         self._failure: Exception | None = None  # of this worker's own making
 
@@ -62,21 +100,23 @@ class Mesh:
         self.receive(self.rank)
 
     def send(self, rank: int, value: Any) -> None:
-        self._queue(rank, ToPickle(value))
+        self.require_open()
+        self._loop.call_soon_threadsafe(self._outbox.put_nowait, (rank, ToPickle(value), self.purpose))
 
-    def send_frames(self, rank: int, frames: list[Any]) -> None:
-        """Dask passes these buffers on without a look at them."""
-        self._queue(rank, Serialized({}, frames))
+    def send_bytes(self, rank: int, buffer: memoryview) -> None:
+        """Dask passes them on without a look at them. The same call to the event loop asks for an answer."""
+        self.require_open()
+        self._inboxes[rank].is_asked = True
+        self._loop.call_soon_threadsafe(self._queue_and_fetch, rank, Serialized({}, [buffer]), self.purpose)
 
     def receive(self, rank: int) -> Any:
         self.require_open()
-        for message in self._inboxes[rank].get():  # which is empty once the link has broken
-            return message
-        self._inboxes[rank].put([])
+        if message := self._inboxes[rank].get():
+            return message[0]
         raise self._failure or BrokenMeshError()
 
-    def receive_frames(self, rank: int) -> list[memoryview]:
-        return self.receive(rank).frames
+    def receive_bytes(self, rank: int) -> memoryview:
+        return self.receive(rank).frames[0]
 
     def require_open(self) -> None:
         """For long work that sends nothing."""
@@ -85,18 +125,21 @@ class Mesh:
 
     def close(self) -> None:
         """The other tasks notice that their links have broken, and end too."""
-        asyncio.run_coroutine_threadsafe(self._close_after_writing(), self._loop).result()
+        if not self._is_closed:  # or else the event loop may be gone
+            asyncio.run_coroutine_threadsafe(self._close_after_writing(), self._loop).result()
 
-    def _queue(self, rank: int, message: Any) -> None:
-        self.require_open()
-        self._loop.call_soon_threadsafe(self._outbox.put_nowait, (rank, message, self.purpose))
+    def _queue_and_fetch(self, rank: int, message: Any, purpose: str) -> None:
+        self._outbox.put_nowait((rank, message, purpose))
+        self._inboxes[rank].fetch()
 
     def _start(self, chore: Coroutine[Any, Any, None]) -> None:
         self._chores.append(asyncio.ensure_future(chore))
         self._chores[-1].add_done_callback(self._close_if_failed)
 
     def _close_if_failed(self, chore: asyncio.Future[None]) -> None:
-        if not chore.cancelled() and isinstance(error := chore.exception(), Exception):
+        if chore.cancelled():  # as when the event loop ends
+            self._close()
+        elif isinstance(error := chore.exception(), Exception):
             if not isinstance(error, CommClosedError):
                 self._failure = error
             self._close()
@@ -110,41 +153,31 @@ class Mesh:
             await self._call(rank)
         while len(self._links) < self.size - 1:
             await asyncio.sleep(POLL_SECONDS)
+        self._changes.enter_context(room_in_heap())
+        self._changes.enter_context(on_own_cores(self.roster.addresses, self.rank))
         self._inboxes[self.rank].put([None])
 
     async def _call(self, rank: int) -> None:
         """Asks until the other task has started: a worker logs a warning about a handler that it lacks."""
-        comm = self._links[rank] = await connect(self.roster.addresses[rank], **self.worker.connection_args)
-        question = {
-            "op": "run",
-            "function": pickle.dumps(_is_open),
-            "args": pickle.dumps((self.roster.name,)),
-        }
+        address, name = self.roster.addresses[rank], self.roster.name
+        comm = self._links[rank] = await connect(address, **self.worker.connection_args)
+        question = {"op": "run", "function": pickle.dumps(_is_open), "args": pickle.dumps((name,))}
         pause = POLL_SECONDS
         while True:
             await comm.write(question)
             if (reply := await comm.read())["status"] != "OK":
-                raise RuntimeError(
-                    f"The worker {self.roster.addresses[rank]} refused: {reply['exception_text']}"
-                )
+                raise RuntimeError(f"The worker {address} refused: {reply['exception_text']}")
             if reply["result"]:
                 break
             await asyncio.sleep(pause := min(2 * pause, WATCH_SECONDS))
-        await comm.write({"op": self.roster.name, "rank": self.rank, "reply": False, "close": True})
-        self._start(self._read_all(rank, comm))
+        await comm.write({"op": name, "rank": self.rank, "reply": False, "close": True})
+        self._start(self._inboxes[rank].fill_from(comm))
 
     async def _answer(self, comm: Comm, rank: int) -> None:
         """The worker reads nothing more from `comm` until this returns."""
         self._links[rank] = comm
-        self._start(self._read_all(rank, comm))
+        self._start(self._inboxes[rank].fill_from(comm))
         await asyncio.wait(self._chores[-1:])
-
-    async def _read_all(self, rank: int, comm: Comm) -> None:
-        comm.deserialize = comm.allow_offload = False  # frames arrive as they are, on this thread
-        with suppress(CommClosedError):
-            while True:
-                self._inboxes[rank].put(await comm.read())
-        self._inboxes[rank].put([])
 
     async def _write_all(self) -> None:
         """In a list, because a link within one process unwraps only a nested `ToPickle`."""
@@ -159,6 +192,8 @@ class Mesh:
         task = self.worker.state.tasks[self.roster.task_key(self.rank)]
         while task.state != "cancelled" and self.worker.status not in (Status.closing, Status.closed):
             await asyncio.sleep(WATCH_SECONDS)
+            for inbox in self._inboxes:  # the system drops a link whose messages lie unread for long
+                inbox.resume()
         self._close()
 
     async def _close_after_writing(self) -> None:
@@ -175,6 +210,7 @@ class Mesh:
             self._chores.pop().cancel()
         for inbox in self._inboxes:
             inbox.put([])
+        self._changes.close()
 
 
 def _is_open(name: str, dask_worker: Worker) -> bool:
@@ -188,6 +224,7 @@ def joined(roster: Roster, rank: int) -> Iterator[Mesh]:
     mesh = Mesh(get_worker(), roster, rank)
     try:
         mesh.open()
-        yield mesh
+        with unprofiled(mesh.worker):
+            yield mesh
     finally:
         mesh.close()

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import dask
@@ -10,7 +11,7 @@ import numpy as np
 from dask.delayed import Delayed, delayed
 
 from fastensemble.backends.dask.partitions import concatenated, partitions_of, require_table
-from fastensemble.data.sources import is_collection
+from fastensemble.data.sources import is_collection, open_frame
 
 BY_ROW = ("offset",)  # the options that may have a value for each row
 
@@ -30,9 +31,9 @@ class _Call:
     def run(self, rows: Any, **by_row: Any) -> Any:
         if rows.shape[0]:
             return getattr(self.estimator, self.name)(rows, *self.arguments, **self.options, **by_row)
-        return (
-            self.example[:0] if isinstance(self.example, np.ndarray) else [each[:0] for each in self.example]
-        )
+        if isinstance(self.example, np.ndarray):
+            return self.example[:0]
+        return [each[:0] for each in self.example]
 
 
 def lazily(estimator: Any, name: str, X: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
@@ -82,17 +83,17 @@ def _by_partition(
 
 
 def _whole(vector: Any) -> Delayed:
-    return (
-        delayed(concatenated)(partitions_of(vector))
-        if is_collection(vector)
-        else delayed(vector, traverse=False)
-    )
+    if is_collection(vector):
+        return delayed(concatenated)(partitions_of(vector))
+    return delayed(vector, traverse=False)
 
 
 def _cut(name: str, vector: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
     ends = np.cumsum([shape[0] for shape in shapes])
     if len(vector) != ends[-1]:
         raise ValueError(f"X has {ends[-1]} rows, but {name} has {len(vector)}. Give one value for each row.")
+    if open_frame(vector):  # whose columns are matched by name
+        return [vector[start:stop] for start, stop in pairwise([0, *ends.tolist()])]
     return np.split(np.asarray(vector), ends[:-1])
 
 

@@ -6,6 +6,7 @@ twice the array, in 2 log2(workers) - 1 messages. A small array is swapped whole
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,8 @@ from numpy.typing import NDArray
 
 from fastensemble.backends.dask.mesh import Mesh
 
+Operation = Callable[..., Any]  # called as a ufunc is, with `out`
 HALVED_FROM = 2**14  # values; for fewer, a further message costs more than the bytes that it saves
-# Dask receives each frame in a new buffer. From 128 KiB on, a worker's malloc maps fresh pages for it, which
-# doubles the cost of a message.
-FRAME_BYTES = 120_000
 
 
 class Reducer:
@@ -26,7 +25,7 @@ class Reducer:
         # than the copy. Partners send in turn, so by the time of a third message the first has been used.
         self._outboxes: dict[int, list[NDArray[np.uint8]]] = defaultdict(lambda: [np.empty(0, np.uint8)] * 2)
 
-    def __call__(self, values: NDArray[Any], operation: np.ufunc) -> None:
+    def __call__(self, values: NDArray[Any], operation: Operation) -> None:
         """`values` is flat, and `operation` must be exact in any order."""
         rank, n_paired = self.mesh.rank, 1 << (self.mesh.size.bit_length() - 1)
         if rank >= n_paired:  # beyond the power of two, a worker goes through a deputy
@@ -40,7 +39,7 @@ class Reducer:
         if is_deputy:
             self._send(rank + n_paired, values)
 
-    def _reduce_along(self, bit: int, values: NDArray[Any], operation: np.ufunc) -> None:
+    def _reduce_along(self, bit: int, values: NDArray[Any], operation: Operation) -> None:
         if bit == 0:
             return
         partner, is_halved = self.mesh.rank ^ bit, bit > 1 and len(values) >= HALVED_FROM
@@ -62,16 +61,12 @@ class Reducer:
             outboxes[0] = np.empty(values.nbytes, np.uint8)
         copy = outboxes[0][: values.nbytes]
         copy[:] = values.view(np.uint8)
-        self.mesh.send_frames(
-            partner, [copy[at : at + FRAME_BYTES].data for at in range(0, len(copy), FRAME_BYTES)]
-        )
+        self.mesh.send_bytes(partner, copy.data)
 
-    def _receive(self, partner: int, values: NDArray[Any], operation: np.ufunc | None = None) -> None:
+    def _receive(self, partner: int, values: NDArray[Any], operation: Operation | None = None) -> None:
         """Combine the partner's array with `values`, or without an operation replace them."""
-        for frame in self.mesh.receive_frames(partner):
-            theirs = np.frombuffer(frame, values.dtype)
-            own, values = values[: len(theirs)], values[len(theirs) :]
-            if operation is None:
-                own[:] = theirs
-            else:
-                operation(own, theirs, out=own)
+        theirs = np.frombuffer(self.mesh.receive_bytes(partner), values.dtype)
+        if operation is None:
+            values[:] = theirs
+        else:
+            operation(values, theirs, out=values)

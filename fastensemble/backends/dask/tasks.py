@@ -58,12 +58,12 @@ def lead(
     with posted(roster, LEADER, partitions) as post, _recorded_warnings() as issued:
         crew, estimator = Crew(post), copy.copy(job.estimator)
         estimator.n_jobs = post.n_threads
-        tables = {name: Partitions(ClusterBackend(crew), crew, name) for name in partitions}
+        backend, has_checkpoint = ClusterBackend(crew), getattr(estimator, "checkpoint", None) is not None
+        tables = {name: Partitions(backend, crew, name, has_checkpoint) for name in partitions}
         estimator.fit(**job.filled(tables | {name: concatenated(parts) for name, parts in vectors.items()}))
         parameters = estimator.get_params(deep=False)
-        return Outcome(
-            {name: each for name, each in vars(estimator).items() if name not in parameters}, issued
-        )
+        attributes = {name: each for name, each in vars(estimator).items() if name not in parameters}
+        return Outcome(attributes, issued)
     return None
 
 
