@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from fastensemble.data import edges
 from fastensemble.data.device import to_host
+from fastensemble.data.encoding import Encoding
 from fastensemble.data.large import Contents, Reading
 from fastensemble.data.schema import Schema, requested_positions, require_distinct, schema_of, subject_of
-from fastensemble.data.sources import open_table
+from fastensemble.data.sources import Source, open_table
 from fastensemble.data.streaming.batch_reading import in_order_of, read_batch
 from fastensemble.data.streaming.batches import Batch, Batches, count_of, naming, require_any_rows
 from fastensemble.data.streaming.column_survey import ColumnPart, ColumnSurvey, column_part
@@ -66,24 +67,13 @@ class Surveyor:
     def __call__(self, batch: Batch) -> BatchSurvey | None:
         if (n_rows := count_of(batch.X)) == 0:
             return None
-        reading, source = self.reading, open_table(batch.X)
-        if reading.schema is None:
-            require_distinct(source.labels)
-            layout = self.layout or Schema(source.n_columns, source.labels)
-            source = in_order_of(layout, source)
-            requested = requested_positions(reading.categorical_features, layout)
-            undecided = set(range(layout.n_columns)) - requested
-        else:
-            layout = Schema(reading.schema.n_columns, reading.schema.labels)
-            source = layout.aligned(source, reading.estimator_name)
-            requested, undecided = set(reading.schema.level_counts), set(reading.schema.empty)
+        reading = self.reading
+        layout, source = self._arranged(open_table(batch.X))
+        requested, undecided = self._categorical_columns(layout)
         read = read_batch(batch, source, layout.labels, reading)
         absent, n_absent_before = self._absent_rows(batch.first_row, n_rows, read.weights)
         present = np.delete(np.arange(n_rows), absent) if len(absent) else None
-        first_present, n_present = batch.first_row - n_absent_before, n_rows - len(absent)
-        draws = uniforms(edges.SAMPLE_KEY, n_present, first_present)
-        n_known = max(first_present + n_present, self.least_present)
-        drawn = np.flatnonzero(_is_sampled(draws, n_known) & reading.trains)
+        drawn, draws = self._sample(batch.first_row - n_absent_before, n_rows - len(absent))
         sampled = drawn if present is None else present[drawn]
 
         def part(position: int) -> ColumnPart:
@@ -94,11 +84,42 @@ class Surveyor:
             tallies = reading.trains and position not in self.untallied
             return column_part(column, is_categorical, batch.first_row, present, sampled, tallies)
 
-        parts = map_in_threads(part, range(layout.n_columns), threads_for(n_rows, reading.n_threads))
-        rows = batch.first_row + absent, batch.first_row + sampled, draws[drawn]
         return BatchSurvey(
-            batch.name, n_rows, read.checksum, layout, requested, parts, read.y, read.weights, *rows
+            name=batch.name,
+            n_rows=n_rows,
+            checksum=read.checksum,
+            layout=layout,
+            requested=requested,
+            columns=map_in_threads(part, range(layout.n_columns), threads_for(n_rows, reading.n_threads)),
+            y=read.y,
+            weights=read.weights,
+            absent=batch.first_row + absent,
+            sampled=batch.first_row + sampled,
+            draws=draws,
         )
+
+    def _arranged(self, source: Source) -> tuple[Schema, Source]:
+        """The columns of the fitted model or else of the first batch, and the source in their order."""
+        if (schema := self.reading.schema) is not None:
+            layout = Schema(schema.n_columns, schema.labels)
+            return layout, layout.aligned(source, self.reading.estimator_name)
+        require_distinct(source.labels)
+        layout = self.layout or Schema(source.n_columns, source.labels)
+        return layout, in_order_of(layout, source)
+
+    def _categorical_columns(self, layout: Schema) -> tuple[set[int], set[int]]:
+        """Those that must be categorical, and those whose values decide it."""
+        if (schema := self.reading.schema) is not None:
+            return set(schema.level_counts), set(schema.empty)
+        requested = requested_positions(self.reading.categorical_features, layout)
+        return requested, set(range(layout.n_columns)) - requested
+
+    def _sample(self, n_before: int, n_present: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+        """Which of a batch's present rows may end in the sample, and their draws."""
+        draws = uniforms(edges.SAMPLE_KEY, n_present, n_before)
+        n_known = max(n_before + n_present, self.least_present)
+        drawn = np.flatnonzero(_is_sampled(draws, n_known) & self.reading.trains)
+        return drawn, draws[drawn]
 
     def _absent_rows(
         self, first_row: int, n_rows: int, weights: Vectors | None
@@ -143,29 +164,30 @@ class Survey:
 
     def contents(self, source: Batches) -> Contents:
         self._compact()
-        reading = self.surveyor.reading
-        encodings = {}
+        reading, encodings, codes = self.surveyor.reading, {}, {}
         for position, column in enumerate(self.columns):
             earlier = None if reading.schema is None else reading.schema.encoding(position)
-            encodings[position] = column.encoding(earlier, position in self.requested, reading.trains)
-        schema = schema_of(self.layout.n_columns, self.layout.labels, encodings)
-        codes, sample, tallies = {}, {}, {}
-        for position, column in enumerate(self.columns):
-            encoding, subject = encodings[position], column.subject
+            encoding = column.encoding(earlier, position in self.requested, reading.trains)
+            encodings[position] = encoding
             if encoding.levels is not None:
                 codes[position] = column.final_codes(encoding)
-            elif reading.trains:
-                sample[position] = encoding.encode(joined(column.sample), subject)
-                for tally in column.tallies or ():
-                    tallies[position] = encoding.encode(tally.values, subject), tally.counts
-        matrix = StreamedMatrix(
-            source,
-            np.array([*self.checksums, self.n_rows]),
-            BatchReader(schema, self.checksums, reading),
-            Numbers(self.sampled, sample, np.concatenate(self.absent), tallies),
-        )
+        schema = schema_of(self.layout.n_columns, self.layout.labels, encodings)
+        starts = np.array([*self.checksums, self.n_rows])
+        reader = BatchReader(schema, self.checksums, reading)
+        matrix = StreamedMatrix(source, starts, reader, self._numbers(encodings))
         table = Table(self.n_rows, schema.n_columns, matrix, codes)
         return Contents(schema, table, self.y.whole(), self.weights.whole())
+
+    def _numbers(self, encodings: dict[int, Encoding]) -> Numbers:
+        """What the edges of the numeric columns are chosen from."""
+        sample, tallies = {}, {}
+        for position, column in enumerate(self.columns):
+            encoding = encodings[position]
+            if encoding.levels is None and self.surveyor.reading.trains:
+                sample[position] = encoding.encode(joined(column.sample), column.subject)
+                for tally in column.tallies or ():
+                    tallies[position] = encoding.encode(tally.values, column.subject), tally.counts
+        return Numbers(self.sampled, sample, np.concatenate(self.absent), tallies)
 
     def _compact(self) -> None:
         is_kept = _is_sampled(self.draws, self.n_rows - self.surveyor.n_absent)
