@@ -238,7 +238,9 @@ class Committee(TransformerMixin, MetaEstimator):
         """A member that came fitted reads an array in its own order."""
         for name, member in self.named_estimators_.items():
             own: Any = getattr(member, "feature_names_in_", self.feature_names_in_)
-            if not np.array_equal(own, self.feature_names_in_):
+            # One that has taken the ensemble's frame under other names has only respelt them.
+            is_respelt = not self._is_prefit() and not set(own) <= set(self.feature_names_in_)
+            if not (is_respelt or np.array_equal(own, self.feature_names_in_)):
                 raise ValueError(
                     f"X has no column names, but the member {name!r} was fitted on other columns than the "
                     "ensemble, or in another order. Pass a data frame."

@@ -168,3 +168,22 @@ def test_an_index_that_pandas_stored_in_an_arrow_table_is_no_column():
     model = fe.VotingRegressor([("ridge", Ridge())])
     expected = model.fit(frame, y).predict(frame)
     assert_allclose(model.fit(pa.table(frame), y).predict(pa.table(frame)), expected)
+
+
+class RespellingRidge(Ridge):
+    """As LightGBM does with spaces."""
+
+    def fit(self, X, y):
+        super().fit(np.asarray(X), y)
+        self.feature_names_in_ = np.array([name.replace(" ", "_") for name in X.columns], object)
+        return self
+
+    def predict(self, X):
+        return np.asarray(X) @ self.coef_ + self.intercept_
+
+
+def test_a_member_that_respells_the_names_of_columns_still_takes_an_array():
+    X, y = numbers()
+    frame = pd.DataFrame(X).add_prefix("column ")
+    fitted = fe.VotingRegressor([("own", RespellingRidge())]).fit(frame, y)
+    assert_allclose(fitted.predict(X), fitted.predict(frame))
