@@ -1,9 +1,6 @@
 """Making the forms of a model that the prediction kernels read."""
 
-from functools import cache
-
 import numpy as np
-from numba.core.registry import cpu_target
 from numpy.typing import NDArray
 
 from fastensemble.data.features import starts_of
@@ -57,16 +54,9 @@ def count_splits(start: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.diff(start) // 2
 
 
-@cache
-def shuffles_bytes() -> bool:
-    """Whether kernels are compiled with an instruction for a table of bins, which the plainest x86 lacks."""
-    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
-    return not triple.startswith("x86") or "+ssse3" in features
-
-
 def ranks_of(trees: PackedTrees, n_features: int) -> abreast.Ranks | None:
     """None if the trees cannot go abreast, or if walking them is quicker."""
-    if not shuffles_bytes():
+    if not abreast.shuffles_bytes():
         return None
     n_splits = count_splits(trees.start)
     if trees.width > 1 or n_features > abreast.MAX_FEATURES or (n_splits >= MAX_NAMES).any():

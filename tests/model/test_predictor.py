@@ -18,10 +18,11 @@ from scipy import sparse, special
 from fastensemble.data import binner
 from fastensemble.data.features import Features
 from fastensemble.data.table import Table
-from fastensemble.model.packing import ranks_of, shuffles_bytes
+from fastensemble.model.packing import ranks_of
 from fastensemble.model.predictor import Predictor
 from fastensemble.model.trees import Trees
 from fastensemble_kernels.cpu import links
+from fastensemble_kernels.cpu.abreast import shuffles_bytes
 from tests.kernels.guards import guarded_buffers
 from tests.oracle.bins import LEAF, bin_table, split_up
 
@@ -162,7 +163,7 @@ def test_small_trees_of_mixed_sizes_go_abreast_to_their_own_leaves(n_used, goes_
 @pytest.mark.skipif(machine() not in ("x86_64", "AMD64"), reason="names features of x86")
 @pytest.mark.parametrize(("features", "expected"), [("", False), ("+ssse3", True)])
 def test_trees_go_abreast_only_if_the_kernels_can_shuffle_bytes(features, expected):
-    script = f"from fastensemble.model.packing import shuffles_bytes; assert shuffles_bytes() is {expected}"
+    script = f"from fastensemble_kernels.cpu import abreast; assert abreast.shuffles_bytes() is {expected}"
     target = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
     environment = os.environ | target | {"PYTHONPATH": os.pathsep.join(sys.path)}
     assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0

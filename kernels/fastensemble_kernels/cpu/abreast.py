@@ -4,7 +4,10 @@ A rank is TREE_LANES trees of similar size. Its k-th step applies the k-th split
 is gathered and memory is read in order.
 """
 
+from functools import cache
+
 import numpy as np
+from numba.core.registry import cpu_target
 from numpy.typing import NDArray
 
 from fastensemble_kernels.cpu.packing import SHIFT_BIT, Crowns, bin_row_of
@@ -13,7 +16,7 @@ from fastensemble_kernels.structs import Struct
 from fastensemble_kernels.vectors import full, load, permute, store, where
 
 TREE_LANES = 128
-TABLE_BINS = 16  # that every processor can look up in one instruction
+TABLE_BINS = 16  # that one shuffle of bytes looks up
 MAX_FEATURES = MISSING_RIGHT = 128  # the two share a byte
 FEATURES, LIMITS, PARENTS, STEP_BYTES = range(0, 4 * TREE_LANES, TREE_LANES)
 
@@ -22,6 +25,13 @@ class Ranks(Struct):
     lane: NDArray[np.int32]  # by tree, counted through all the ranks
     start: NDArray[np.int64]  # by rank, and one more: its first step
     steps: NDArray[np.uint8]  # (steps, STEP_BYTES); a lane with no split left has feature 0 and limit 255
+
+
+@cache
+def shuffles_bytes() -> bool:
+    """Whether kernels are compiled with an instruction for a table of bins, which the plainest x86 lacks."""
+    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return not triple.startswith("x86") or "+ssse3" in features
 
 
 @kernel
