@@ -31,9 +31,9 @@ def _booster(case="tall"):
     return _new_booster(*_as_called(cpu, "booster", case).args)
 
 
-def _paused_grower(n_batches):
+def _paused_grower(n_batches, case="tall"):
     """A grower that has built some batches of histograms, and has not scanned the last."""
-    grower = _booster().grower
+    grower = _booster(case).grower
     grower.defers_scans = True
     for _ in range(n_batches):
         advance_tree(grower)
@@ -45,7 +45,8 @@ def _job(grower, task, n_tasks):
 
 
 def _words():
-    grower = _paused_grower(1)
+    """With several classes, since the words of two would overwrite their own input."""
+    grower = _paused_grower(1, "multiclass")
     return _job(grower, grower.rules.make_words, grower.rows.n_blocks)
 
 

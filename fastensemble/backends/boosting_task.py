@@ -136,7 +136,7 @@ class Booster(Protocol):
         """
 
     def grow_round(self, key: int, next_keys: Iterable[int] = ()) -> list[NDArray[Any]]:
-        """Grow `loss.n_trees` trees and add them to the scores.
+        """Grow `loss.n_trees` trees and add them to the scores. That uses up the gradients.
 
         A tree is an array of `GrownNode.dtype`, but that with vector leaves its "value" is (nodes, outputs).
         `next_keys` promises further rounds, with only `evaluate` and the same parameter between them.

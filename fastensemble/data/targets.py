@@ -176,7 +176,8 @@ def _numbered_classes(
     codes = cast(values, _code_type(n_numbers, may_be_narrow), n_threads)
     is_present = count_codes(codes, n_numbers, n_threads) > 0
     if not is_present.all():
-        codes = (np.cumsum(is_present) - 1).astype(codes.dtype)[codes]
+        positions = np.cumsum(is_present) - 1
+        codes = positions.astype(_code_type(int(is_present.sum()), may_be_narrow))[codes]
     return np.flatnonzero(is_present).astype(values.dtype), codes
 
 

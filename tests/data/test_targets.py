@@ -180,4 +180,4 @@ def test_narrow_positions_are_the_wide_ones_and_leave_y_alone(dtype, n_classes, 
     classes, codes = read_labels(y, len(y), may_be_narrow=True)
     np.testing.assert_array_equal(codes, positions)
     np.testing.assert_array_equal(classes[codes], y, strict=True)
-    assert codes.itemsize <= 2
+    assert codes.dtype == (np.int8 if n_classes <= 128 else np.int16)  # checkpoints compare it
