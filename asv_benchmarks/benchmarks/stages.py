@@ -31,9 +31,9 @@ def _booster(case="tall"):
     return _new_booster(*_as_called(cpu, "booster", case).args)
 
 
-def _paused_grower(n_batches, case="tall"):
+def _paused_grower(n_batches, booster=None):
     """A grower that has built some batches of histograms, and has not scanned the last."""
-    grower = _booster(case).grower
+    grower = (booster or _booster()).grower
     grower.defers_scans = True
     for _ in range(n_batches):
         advance_tree(grower)
@@ -45,9 +45,11 @@ def _job(grower, task, n_tasks):
 
 
 def _words():
-    """With several classes, since the words of two would overwrite their own input."""
-    grower = _paused_grower(1, "multiclass")
-    return _job(grower, grower.rules.make_words, grower.rows.n_blocks)
+    """With the gradients, which the words overwrite."""
+    booster = _booster()
+    grower = _paused_grower(1, booster)
+    make_words = _job(grower, grower.rules.make_words, grower.rows.n_blocks)
+    return lambda: (booster.evaluate(booster.task.loss.parameter), make_words())
 
 
 def _root_histogram():
