@@ -41,9 +41,10 @@ class CudaBooster:
     def __init__(self, bins: DeviceBins, task: BoostingTask, n_threads: int) -> None:
         self.task, self.n_threads = task, n_threads
         self.space = space = Workspace(bins, task, n_threads)
-        grower = space.grower(space.rows, np.max(task.reported_delta), space.buffers["progress"])
+        self.rows, self.buffers, self.kernels = space.rows, space.buffers, space.kernels
+        grower = space.grower(self.rows, np.max(task.reported_delta), self.buffers["progress"])
         self.stages = Stages(space, grower)
-        self.progress = space.kernels.struct("Progress")
+        self.progress = self.kernels.struct("Progress")
         self.most_steps = max(min(task.limits.max_depth - 1, space.max_leaves - 2, MOST_STEPS), 0)
         self.n_steps = min(space.max_leaves.bit_length() + 5, self.most_steps)
         self.graphs: dict[int, Any] = {}  # by their number of steps
@@ -56,24 +57,22 @@ class CudaBooster:
         if parameter != self.parameter:
             self.progress["parameter"], self.parameter = np.max(parameter), parameter
             self._restart(0)
-            self.space.rows["peaks"].fill(0)
+            self.rows["peaks"].fill(0)
             self._evaluate(is_forced=True)
             self.losses = self._losses(0)[0]
         return self.losses
 
     def set_gradients(self, gradients: NDArray[Any], hessians: NDArray[Any]) -> None:
-        padded = np.zeros((2, *self.space.rows["gradients"].shape), np.float32)
-        peaks = weigh_derivatives(
-            self.task, gradients, hessians, tuple(padded[..., : self.space.bins.n_rows])
-        )
+        padded = np.zeros((2, *self.rows["gradients"].shape), np.float32)
+        peaks = weigh_derivatives(self.task, gradients, hessians, tuple(padded[..., : len(self.task.target)]))
         require_usable(peaks)
         for name, values in zip(("gradients", "hessians"), padded, strict=True):
-            upload(values, self.n_threads, out=self.space.rows[name])
-        self.space.rows["peaks"].set(np.abs(peaks).view(np.uint32))
+            upload(values, self.n_threads, out=self.rows[name])
+        self.rows["peaks"].set(np.abs(peaks).view(np.uint32))
 
     def scores(self, rows: NDArray[np.intp] | slice) -> NDArray[np.float32]:
         chosen = rows if isinstance(rows, slice) else cp.asarray(rows)
-        return self.space.rows["scores"][:, : self.space.bins.n_rows][:, chosen].get()
+        return self.rows["scores"][:, : len(self.task.target)][:, chosen].get()
 
     def grow_round(self, key: int, next_keys: Iterable[int] = ()) -> list[NDArray[Any]]:
         if not self.grown:
@@ -83,12 +82,12 @@ class CudaBooster:
 
     def residuals(self, rows: NDArray[np.intp]) -> NDArray[np.float32]:
         listed = cp.asarray(rows)
-        residuals = self.space.rows["target"][:, listed].get() - self.space.rows["scores"][:, listed].get()
+        residuals = self.rows["target"][:, listed].get() - self.rows["scores"][:, listed].get()
         return residuals.T if self.task.loss.has_vector_leaves else residuals[0]
 
     def _grow_rounds(self, keys: list[int]) -> None:
         per_round = self.task.loss.n_trees
-        self.space.buffers["round_keys"][: len(keys)].set(np.array(keys, np.int64))
+        self.buffers["round_keys"][: len(keys)].set(np.array(keys, np.int64))
         self._restart(len(keys) * per_round)
         trees = self._finished_trees(len(keys) * per_round)
         for index, losses in enumerate(self._losses(len(keys))[1:]):
@@ -99,23 +98,23 @@ class CudaBooster:
         return self._download_trees(0, n_trees)
 
     def _download_trees(self, first: int, stop: int) -> list[NDArray[Any]]:
-        sizes = self.space.buffers["tree_sizes"][first:stop].get().tolist()
-        n_places, dtype = self.space.n_places, self.space.kernels.dtype("GrownNode")
-        stored = self.space.buffers["trees"][first * n_places : stop * n_places].get()
+        sizes = self.buffers["tree_sizes"][first:stop].get().tolist()
+        n_places, dtype = self.space.n_places, self.kernels.dtype("GrownNode")
+        stored = self.buffers["trees"][first * n_places : stop * n_places].get()
         trees = zip(stored.reshape(len(sizes), n_places, -1), sizes, strict=True)
         return [np.frombuffer(nodes[:size].tobytes(), dtype) for nodes, size in trees]
 
     def _restart(self, n_wanted: int) -> None:
         self.progress["n_wanted"], self.progress["n_trees"], self.progress["n_steps"] = n_wanted, 0, 0
-        self.space.buffers["progress"].set(self.progress.view(np.uint8)[None])
-        self.space.rows["losses"].fill(0)
+        self.buffers["progress"].set(self.progress.view(np.uint8)[None])
+        self.rows["losses"].fill(0)
         self.n_steps_taken = 0
 
     def _losses(self, n_rounds: int) -> list[tuple[float, float]]:
         scale = self.space.scales.loss_scale * (self.task.loss.n_outputs // self.task.loss.n_trees)
         return [
             (((training[0] << 32) + training[1]) / scale, ((validation[0] << 32) + validation[1]) / scale)
-            for training, validation in self.space.rows["losses"][: n_rounds + 1].get().tolist()
+            for training, validation in self.rows["losses"][: n_rounds + 1].get().tolist()
         ]
 
     def _grow_trees(self, n_trees: int, n_wanted: int) -> None:
@@ -125,7 +124,7 @@ class CudaBooster:
             graph = self.graphs.get(self.n_steps) or self._record_graph()
             for _ in range(min(n_wanted - n_trees, MOST_LAUNCHES)):
                 graph.launch()
-            now = self.space.kernels.download("Progress", self.space.buffers["progress"])[0]
+            now = self.kernels.download("Progress", self.buffers["progress"])[0]
             typical = (int(now["n_steps"]) - n_steps) // max(int(now["n_trees"]) - n_trees, 1)
             if not typical < self.n_steps <= typical + 3:
                 self.n_steps = min(typical + 2, self.most_steps)

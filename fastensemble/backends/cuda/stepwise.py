@@ -33,7 +33,7 @@ class StepwiseBooster(CudaBooster):
             trees.append(self.leaves.finished(self._valued_tree(output)))
             self.values.set(self.leaves.values)
             self.stages.over_rows(
-                "add_leaf_vectors", self.values, len(self.values), self.space.rows["scores"][output:]
+                "add_leaf_vectors", self.values, len(self.values), self.rows["scores"][output:]
             )
         self._evaluate(is_forced=False)
         return trees
@@ -55,42 +55,37 @@ class VectorBooster(StepwiseBooster):
         space, n_outputs, n_runs = self.space, task.loss.n_outputs, len(self.space.runs)
         self.sketch = {name: cp.zeros(bins.stride, np.float32) for name in ("gradients", "hessians")}
         self.sketch["peaks"] = cp.zeros(2, np.uint32)
-        self.stages = Stages(space, space.grower(space.rows | self.sketch, 0.0, space.buffers["progress"]))
-        self.progresses = self.space.kernels.empty("Progress", n_outputs)
+        self.stages = Stages(space, space.grower(self.rows | self.sketch, 0.0, self.buffers["progress"]))
+        self.progresses = self.kernels.empty("Progress", n_outputs)
         deltas = np.broadcast_to(task.reported_delta, n_outputs).tolist()
         self.outputs = [
             Stages(space, space.grower(self._rows_of(output), deltas[output], self.progresses[output:]))
             for output in range(n_outputs)
         ]
         self.factors, self.sums = cp.empty(n_runs, np.float32), cp.empty((n_runs, space.n_places), np.int64)
-        self.unmeasured = space.kernels.empty("Measure", space.n_places)
+        self.unmeasured = self.kernels.empty("Measure", space.n_places)
 
     def _rows_of(self, output: int) -> dict[str, Any]:
         by_output = ("target", "scores", "gradients", "hessians", "peaks")
-        return self.space.rows | {
-            name: self.space.rows[name][output % len(self.space.rows[name])] for name in by_output
-        }
+        return self.rows | {name: self.rows[name][output % len(self.rows[name])] for name in by_output}
 
     def _inform_outputs(self) -> None:
         """Each output's progress is the tree's, but for its parameter."""
-        progresses = self.space.kernels.download("Progress", self.space.buffers["progress"]).repeat(
-            len(self.outputs)
-        )
+        progresses = self.kernels.download("Progress", self.buffers["progress"]).repeat(len(self.outputs))
         progresses["parameter"] = self.parameter
         self.progresses.set(progresses.view(np.uint8).reshape(self.progresses.shape))
 
     def _evaluate(self, is_forced: bool) -> None:
         if self.task.loss.kernel != "custom":
             self._inform_outputs()
-            self.space.rows["peaks"].fill(0)
+            self.rows["peaks"].fill(0)
             for output in self.outputs:
                 output.evaluate(is_forced)
 
     def _grow_rounds(self, keys: list[int]) -> None:
         self.factors.set(self.leaves.blend(keys[0]))
-        self.stages.over_rows(
-            "sketch_rows", self.space.runs, self.factors, len(self.outputs), len(self.space.runs)
-        )
+        runs = self.space.runs
+        self.stages.over_rows("sketch_rows", runs, self.factors, len(self.outputs), len(runs))
         super()._grow_rounds(keys)
 
     def _valued_tree(self, index: int) -> NDArray[Any]:
@@ -98,9 +93,9 @@ class VectorBooster(StepwiseBooster):
 
     def _searched_tree(self) -> NDArray[Any]:
         self._inform_outputs()
-        self.unmeasured[...] = self.space.buffers["measures"]
+        self.unmeasured[...] = self.buffers["measures"]
         for values, output in zip(self.leaves.values, self.outputs, strict=True):
-            self.space.buffers["measures"][...] = self.unmeasured
+            self.buffers["measures"][...] = self.unmeasured
             output.measure_leaves()
             [tree] = self._download_trees(0, 1)
             values[: len(tree)] = tree["value"]
@@ -109,16 +104,11 @@ class VectorBooster(StepwiseBooster):
 
     def _summed_tree(self) -> NDArray[Any]:
         self.stages.measure_leaves()
-        scales, n_runs = (
-            self.leaves.scales(self.space.rows["peaks"].get().view(np.float32)),
-            len(self.space.runs),
-        )
+        runs, scales = self.space.runs, self.leaves.scales(self.rows["peaks"].get().view(np.float32))
         self.factors.set(scales)
         self.sums.fill(0)
-        n_copies = min(-(-n_runs // RUNS_PER_BLOCK), MOST_RUN_BLOCKS)
-        self.stages.over_rows(
-            "sum_leaves", self.space.runs, self.factors, n_runs, self.sums, n_copies=n_copies
-        )
+        n_copies = min(-(-len(runs) // RUNS_PER_BLOCK), MOST_RUN_BLOCKS)
+        self.stages.over_rows("sum_leaves", runs, self.factors, len(runs), self.sums, n_copies=n_copies)
         [tree] = self._download_trees(0, 1)
         self.leaves.take(tree)
         self.leaves.set_from_sums(self.sums.get(), scales)

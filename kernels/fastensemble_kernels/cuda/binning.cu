@@ -13,7 +13,7 @@ struct Binning {
     i64 n_features;
     i64 *column;    // by feature
     i64 *target;    // by feature: its row of `out`
-    double *edges;  // (n_features, MAX_BINS): search trees, in which place p has its children at 2p and 2p + 1
+    double *edges;  // (n_features, MAX_BINS): search trees; place p has its children at 2p and 2p + 1
     u8 *out;
     i64 stride;
 };

@@ -55,7 +55,8 @@ KERNEL(MOVERS, 2) partition_rows(Grower grower) {
             if (own.any_moves) four(grower.node_of, row(part)) = own.node;
         }
         // The next batch's nodes arrive while this one is listed.
-        UNROLLED(part, FOURS) rows[part].node = four(grower.node_of, row(part) + (first + step < stop ? step : 0));
+        int ahead = first + step < stop ? step : 0;
+        UNROLLED(part, FOURS) rows[part].node = four(grower.node_of, row(part) + ahead);
         __syncthreads();
         if (int count = counts[threadIdx.x])
             places[threadIdx.x] = atomicAdd(grower.cursors + threadIdx.x, count), counts[threadIdx.x] = 0;

@@ -35,8 +35,9 @@ DEVICE Standing standing_of(const Grower &grower, i64 key, int feature) {
 // A sampled column competes by gain and then by rank; any other comes after those, by rank and then by gain.
 DEVICE u64 merit_of(const Grower &grower, Standing standing, float gain) {
     u64 early = (1 << RANK_BITS) - 1 - standing.rank, gain_bits = __float_as_uint(gain);
-    u64 both = standing.rank < grower.rules.max_features ? (1ull << GAIN_BITS | gain_bits) << RANK_BITS | early
-                                                         : early << GAIN_BITS | gain_bits;
+    bool is_sampled = standing.rank < grower.rules.max_features;
+    u64 both = is_sampled ? (1ull << GAIN_BITS | gain_bits) << RANK_BITS | early
+                          : early << GAIN_BITS | gain_bits;
     return both << STRETCH_BITS | ((1 << STRETCH_BITS) - 1 - standing.stretch);
 }
 

@@ -86,7 +86,8 @@ KERNEL(512) make_words(Grower grower) {
     WordMaker maker(grower, tree, scales);
     if (grid_thread() == 0) start_tree(grower, maker.tree_key, scales);
     clear_histogram(grower, 0, grid_thread(), grid_threads());
-    if (guessed.gradient_scale == scales.gradient_scale && guessed.hessian_scale == scales.hessian_scale) return;
+    if (guessed.gradient_scale == scales.gradient_scale && guessed.hessian_scale == scales.hessian_scale)
+        return;
 
     i64 run = output * grower.bins.stride;
     for (i64 row = 4 * grid_thread(); row < grower.bins.n_rows; row += 4 * grid_threads())
