@@ -15,6 +15,7 @@ from fastensemble_kernels.structs import allocate
 
 Weights = NDArray[np.float64] | None
 ByOutput = float | tuple[float, ...]  # one number serves all the outputs
+FARTHEST_TARGET = 1e30  # once scaled; the kernels see no target beyond it
 RAREST_CLASS = 1e-12  # the starting probability of a class that has no weight
 WILD_SHARE, WILD_RATIO = 0.01, 1024  # this share of the targets may multiply the mean deviation by so much
 
@@ -53,7 +54,7 @@ class ScaledTarget:
         out = allocate(y.shape, np.float32)  # with room after it, so that a booster needs no copy
 
         def fill(rows: slice) -> None:
-            out[rows] = np.clip((y[rows] - self.centre) / self.spread, -1e30, 1e30)
+            out[rows] = np.clip((y[rows] - self.centre) / self.spread, -FARTHEST_TARGET, FARTHEST_TARGET)
 
         in_chunks(fill, len(y), n_threads)
         return out

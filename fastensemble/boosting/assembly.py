@@ -26,7 +26,7 @@ def stage_sizes(members: Sequence[History]) -> NDArray[np.int64]:
 
 def mean_curves(members: Sequence[History]) -> tuple[Floats, Floats]:
     """The training loss by stage, and the verdicts as (sets, stages). A stopped member keeps its last."""
-    curves = [[(each.training, *each.verdicts) for each in member.losses] for member in members]
+    curves = [[each.reported for each in member.losses] for member in members]
     n_stages = max(map(len, curves))
     means = np.mean([curve + curve[-1:] * (n_stages - len(curve)) for curve in curves], axis=0).T
     return means[0], means[1:]

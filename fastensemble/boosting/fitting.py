@@ -104,9 +104,9 @@ class Fitting:
         # The members were judged one by one, but the user's validation sets can judge their mean.
         stage_ends = np.cumsum(stage_sizes(histories)) * self.rows.loss.n_trees
         model = self._fitted(histories)["model_"]
-        verdicts = self.judging.of_model(model, stage_ends.tolist(), self._task(0))
-        n_stages = int(verdicts[-1].argmin()) + 1 if self.plan.stops_early else verdicts.shape[1]
-        return self._fitted([history.first(n_stages) for history in histories], verdicts[:, :n_stages])
+        deciding, reported = self.judging.of_model(model, stage_ends.tolist(), self._task(0))
+        n_stages = int(deciding[-1].argmin()) + 1 if self.plan.stops_early else deciding.shape[1]
+        return self._fitted([history.first(n_stages) for history in histories], reported[:, :n_stages])
 
     def _regrown_on_all_rows(self, judged: list[History]) -> list[History]:
         """As many rounds again, because the latest rows are those most like the rows to come.

@@ -13,16 +13,40 @@ from fastensemble.boosting.plan import Stopping
 from fastensemble.randomness import key_for
 
 
+class Verdict(NamedTuple):
+    """The loss or the scorer's value on a validation set.
+
+    deciding : what early stopping goes by. A wild row's loss is capped in it, so as not to drown the others.
+    reported : what the user is told.
+    """
+
+    deciding: float
+    reported: float
+
+    @classmethod
+    def of(cls, value: float) -> Self:
+        return cls(value, value)
+
+
 class Losses(NamedTuple):
     """Means in the kernels' units. Lower is better, so a scorer's values are negated.
 
-    validation : the loss on all the validation rows, or 0 if there are none.
-    verdicts   : the loss or the scorer's value, on each validation set. The last one decides.
+    validation : the capped loss on all the validation rows, or 0 if there are none.
+    verdicts   : one for each validation set.
     """
 
     training: float
     validation: float
-    verdicts: tuple[float, ...]
+    verdicts: tuple[Verdict, ...]
+
+    @property
+    def deciding(self) -> float:
+        return self.verdicts[-1].deciding
+
+    @property
+    def reported(self) -> tuple[float, ...]:
+        """The training loss, and then each set's verdict."""
+        return self.training, *(verdict.reported for verdict in self.verdicts)
 
 
 @dataclass
@@ -72,7 +96,7 @@ class Run:
     def __init__(self, history: History, rounds: range, stopping: Stopping | None, seed: int) -> None:
         self.history, self.rounds, self.stopping, self.seed = History(history.before), rounds, stopping, seed
         rule, before = stopping or Stopping(0), history.before
-        self.of_verdict = Progress(before.verdicts[-1] if stopping else 0, rule.tolerance, rule.least_fall)
+        self.of_verdict = Progress(before.deciding if stopping else 0, rule.tolerance, rule.least_fall)
         self.of_loss = Progress(before.validation, rule.loss_tolerance or 0.0, 0.0)
         for trees, losses in zip(history.trees, history.losses, strict=True):
             self._record(trees, losses)
@@ -96,13 +120,13 @@ class Run:
         """With early stopping, up to the best round. After a warm start, that may be none."""
         if self.stopping is None:
             return self.history
-        verdicts = [losses.verdicts[-1] for losses in self.history.losses]
-        is_no_better = self.rounds.start > 0 and min(verdicts) >= self.history.before.verdicts[-1]
+        verdicts = [losses.deciding for losses in self.history.losses]
+        is_no_better = self.rounds.start > 0 and min(verdicts) >= self.history.before.deciding
         return self.history.first(0 if is_no_better else int(np.argmin(verdicts)) + 1)
 
     def _record(self, trees: list[NDArray[Any]], losses: Losses) -> None:
         if self.stopping is not None:
-            self.of_verdict.notice(len(self.history.trees), losses.verdicts[-1])
+            self.of_verdict.notice(len(self.history.trees), losses.deciding)
             if self.stopping.loss_tolerance is not None:
                 self.of_loss.notice(len(self.history.trees), losses.validation)
         self.history.trees.append(trees)

@@ -3,13 +3,14 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.backends.boosting_task import Booster, BoostingTask
-from fastensemble.boosting.rounds import History, Losses, Run
+from fastensemble.boosting.rounds import History, Losses, Run, Verdict
 from fastensemble.checkpoints import Arrays, Checkpoint
 
 INTERRUPTIONS = ("callbacks", "max_time")  # the parameters that can end a fit before it is complete
@@ -93,7 +94,10 @@ class Supervisor:
         check_saved_member(self.checkpoint.path, arrays, task, n_features, most_rounds, n_sets)
         nodes, sizes, losses, scores = arrays
         trees = iter(np.split(nodes, np.cumsum(sizes)[:-1]))
-        before, *after = (Losses(each[0], each[1], tuple(each[2:])) for each in losses.tolist())
+        before, *after = (
+            Losses(training, validation, tuple(map(Verdict, rest[::2], rest[1::2])))
+            for training, validation, *rest in losses.tolist()
+        )
         return History(before, [[next(trees) for _ in own] for own in sizes], after), scores
 
     def require_same(self, name: str, now: Any, saved: Any) -> None:
@@ -103,7 +107,7 @@ class Supervisor:
 
     def _stage(self, runs: Sequence[Run], loss_unit: float, verdict_unit: float) -> Stage:
         latest = [run.history.losses[-1] for run in runs]
-        training, *verdicts = np.mean([(each.training, *each.verdicts) for each in latest], axis=0).tolist()
+        training, *verdicts = np.mean([each.reported for each in latest], axis=0).tolist()
         return Stage(
             n_estimators=runs[0].rounds.start + max(len(run.history.trees) for run in runs),
             train_score=training * loss_unit,
@@ -119,7 +123,8 @@ class Supervisor:
         for index, (run, booster) in enumerate(zip(runs, boosters, strict=True)):
             history = run.history
             losses = [
-                (each.training, each.validation, *each.verdicts) for each in (history.before, *history.losses)
+                (each.training, each.validation, *chain(*each.verdicts))
+                for each in (history.before, *history.losses)
             ]
             arrays = *history.nodes(), np.array(losses), booster.scores(slice(None))
             state.update(zip(self._names(index), arrays, strict=True))

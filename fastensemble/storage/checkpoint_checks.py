@@ -24,7 +24,7 @@ def check_saved_member(
             require_array("the sizes of the trees", sizes, np.int64, None, loss.n_trees)
             require(len(sizes) <= most_rounds, "it has too many rounds")
             n_verdicts = n_sets or int(task.is_validation.any())
-            require_array("the losses", losses, np.float64, len(sizes) + 1, 2 + n_verdicts)
+            require_array("the losses", losses, np.float64, len(sizes) + 1, 2 + 2 * n_verdicts)
             require_array("the scores", scores, np.float32, loss.n_outputs, len(task.target))
             require(np.isfinite(scores).all(), "the scores are not finite")
             width = (loss.n_outputs,) * loss.has_vector_leaves

@@ -162,8 +162,6 @@ def check_training_loss(case, fitted, raw):
         losses = pointwise("logistic" if name == "log_loss" else name, y, raw, parameter).mean(axis=1)
     weights = case.arguments.get("sample_weight")
     expected = np.average(losses, weights=weights) * LOSS_FACTORS.get(name, 1)
-    if weights is not None and weights.max() > weights.sum() / 2:  # one row's share of the loss is capped
-        expected = min(expected, fitted.train_score_[-1])
     floor = 1e-5 * LOSS_SIZES.get(name, np.std)(y)
     assert_allclose(fitted.train_score_[-1], expected, 1e-3, floor, err_msg="the training loss")
 
