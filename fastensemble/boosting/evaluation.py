@@ -50,7 +50,7 @@ class KernelLoss:
         read_scores = cache(lambda: self.booster.scores(slice(None)))
         full = [cap.lifted(loss, read_scores) for loss, cap in zip(capped, self.caps, strict=True)]
         if self.may_be_capped is None:
-            self.may_be_capped = not np.allclose(full, capped, ROUNDING, 0)
+            self.may_be_capped = any(a > b * (1 + ROUNDING) for a, b in zip(full, capped, strict=True))
         return full if self.may_be_capped else capped
 
 
