@@ -99,7 +99,7 @@ class Committee(TransformerMixin, MetaEstimator):
 
     def get_metadata_routing(self) -> MetadataRouter:
         """The arguments of `fit` go to the learners and the splitter that ask for them."""
-        router = MetadataRouter(owner=type(self).__name__)
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)  # for `score`
         for name, learner in self._fit_targets().items():
             router.add(**{name: learner}, method_mapping=MethodMapping().add(caller="fit", callee="fit"))
         if hasattr(self.cv, "split") and not isinstance(self.cv, str):

@@ -187,3 +187,13 @@ def test_a_member_that_respells_the_names_of_columns_still_takes_an_array():
     frame = pd.DataFrame(X).add_prefix("column ")
     fitted = fe.VotingRegressor([("own", RespellingRidge())]).fit(frame, y)
     assert_allclose(fitted.predict(X), fitted.predict(frame))
+
+
+@pytest.mark.usefixtures("routing")
+@pytest.mark.parametrize("kind", [fe.VotingRegressor, fe.StackingRegressor])
+def test_named_members_are_scored_with_the_weights_that_score_asks_for(kind):
+    (X, y), ridge = numbers(), Ridge().set_fit_request(sample_weight=True)
+    model = kind([("ridge", ridge)]).set_score_request(sample_weight=True)
+    scores = cross_validate(model, X, y, cv=KFold(2), params={"sample_weight": WEIGHTS})["test_score"]
+    assert scores[0] == model.fit(X[120:], y[120:], WEIGHTS[120:]).score(X[:120], y[:120], WEIGHTS[:120])
+    assert make_pipeline(model).score(X, y, sample_weight=WEIGHTS) == model.score(X, y, WEIGHTS)
