@@ -149,10 +149,10 @@ class Committee(TransformerMixin, MetaEstimator):
     def _fit_arguments(
         self, data: UserData, groups: Any, fit_params: dict[str, Any]
     ) -> dict[str, dict[str, Any]]:
-        """For each of the `_fit_targets`, the arguments of its `fit`, for all the rows."""
+        """For all the rows: the arguments of each of the `_fit_targets`, and under "cv" the splitter's."""
         self._check_routing(fit_params)
         targets, weights, routes_groups = self._fit_targets(), data.given.weights, False
-        arguments: dict[str, dict[str, Any]] = {name: {} for name in targets}
+        arguments: dict[str, dict[str, Any]] = {name: {} for name in [*targets, "cv"]}
         if routes_metadata():
             routes_groups = groups is not None and self.get_metadata_routing().consumes("fit", ["groups"])
             given = fit_params | ({"groups": groups} if routes_groups else {})
@@ -160,10 +160,12 @@ class Committee(TransformerMixin, MetaEstimator):
             if given:
                 routed = process_routing(self, "fit", **given)
                 arguments = {name: dict(routed[name].fit) for name in targets}
+                arguments["cv"] = dict(routed.cv.split) if "cv" in routed else {}
         elif weights is not None:
             for name, learner in targets.items():
                 arguments[name][required_weight_keyword(learner, f"sample_weight goes to {name!r}")] = weights
-        if groups is not None:
+        if (groups := arguments["cv"].get("groups", groups)) is not None:  # they may come under an alias
+            arguments["cv"]["groups"] = groups
             if not (routes_groups or self._takes_groups()):
                 raise ValueError("groups has no effect, because nothing here splits the rows. Leave it out.")
             for name, learner in targets.items():
@@ -182,7 +184,6 @@ class Committee(TransformerMixin, MetaEstimator):
     def _fit_members(
         self,
         data: UserData,
-        groups: Any,
         arguments: dict[str, dict[str, Any]],
         methods: dict[str, str],
         bagged: frozenset[str] = frozenset(),
@@ -199,7 +200,8 @@ class Committee(TransformerMixin, MetaEstimator):
             if name in bagged:
                 learners[name].set_params(oob_score=learners[name].oob_score or True)
         refitted = [name for name in methods if name not in bagged]
-        splits = splits_of(self.cv, data, groups, seed) if refitted else []
+        metadata = dict(arguments["cv"])
+        splits = splits_of(self.cv, data, metadata.pop("groups", None), seed, metadata) if refitted else []
 
         def job(name: str, rows: NDArray[np.intp], **test: Any) -> Job:
             parameters = rows_of_parameters(arguments[name], rows, n_rows)

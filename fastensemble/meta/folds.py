@@ -10,7 +10,7 @@ import sklearn
 from numpy.typing import NDArray
 
 from fastensemble.data.schema import read_training_table
-from fastensemble.meta.user_data import UserData, part_of
+from fastensemble.meta.user_data import UserData, part_of, rows_of_parameters
 from fastensemble.parameters import NONE, Accepted, count_of_rows, integer, is_integer, number, one_of
 from fastensemble.randomness import key_for, sample_rows, uniforms
 
@@ -30,8 +30,13 @@ COMPARED_ROWS, COMPARED_COLUMNS = 4000, 200
 FALSE_ALARMS = 0.001  # the share of tables in random order whose folds seem to differ
 
 
-def splits_of(cv: Any, data: UserData, groups: Any, seed: int) -> list[Split]:
-    """(train, test) rows, without those of weight zero. None stands for the default folds."""
+def splits_of(
+    cv: Any, data: UserData, groups: Any, seed: int, metadata: dict[str, Any] | None = None
+) -> list[Split]:
+    """(train, test) rows, without those of weight zero. None stands for the default folds.
+
+    `metadata` is what a splitter has asked for besides the groups.
+    """
     if groups is not None and len(groups := np.asarray(groups)) != len(data.given):
         raise ValueError(f"groups has {len(groups)} values, but X has {len(data.given)} rows.")
     present = data.present
@@ -40,7 +45,8 @@ def splits_of(cv: Any, data: UserData, groups: Any, seed: int) -> list[Split]:
     if isinstance(cv, Iterable) and not hasattr(cv, "split"):
         splits = [_listed_split(train, test, data, groups) for train, test in cv]
     else:
-        drawn = _drawn_splits(cv, data, None if groups is None else groups[present], seed)
+        metadata = rows_of_parameters(metadata or {}, present, len(data.given))
+        drawn = _drawn_splits(cv, data, None if groups is None else groups[present], seed, metadata)
         splits = [(present[train], present[test]) for train, test in drawn]
     if not (usable := [(train, test) for train, test in splits if len(train) and len(test)]):
         raise ValueError("cv gives no split with rows of positive weight on both sides. Use another one.")
@@ -56,7 +62,9 @@ def _listed_split(train: Any, test: Any, data: UserData, groups: Any) -> Split:
     return train, test
 
 
-def _drawn_splits(cv: Any, data: UserData, groups: Any, seed: int) -> Iterable[Split]:
+def _drawn_splits(
+    cv: Any, data: UserData, groups: Any, seed: int, metadata: dict[str, Any]
+) -> Iterable[Split]:
     """Among the rows of positive weight."""
     splitters, classifies = sklearn.model_selection, data.classes is not None
     if isinstance(cv, Real) and not is_integer(cv):
@@ -68,7 +76,7 @@ def _drawn_splits(cv: Any, data: UserData, groups: Any, seed: int) -> Iterable[S
     elif cv is None:
         return _default_folds(data, seed)
     splitter = splitters.check_cv(cv, data.given.present().target, classifier=classifies)
-    return splitter.split(part_of(data.X, data.present), data.y[data.present], groups)
+    return splitter.split(part_of(data.X, data.present), data.y[data.present], groups, **metadata)
 
 
 def _default_folds(data: UserData, seed: int) -> list[Split]:

@@ -109,8 +109,9 @@ class Stacking(Committee):
         data = UserData.read(X, y, sample_weight, is_classifier(self))
         if self.passthrough and self.final_estimator is None:
             _require_plain_numbers(data.X)
-        arguments, bagged = self._fit_arguments(data, groups, fit_params), self._bagged_names(methods, groups)
-        members, held_out = self._fit_members(data, groups, arguments, methods, bagged)
+        arguments = self._fit_arguments(data, groups, fit_params)
+        bagged = self._bagged_names(methods, arguments["cv"].get("groups"))
+        members, held_out = self._fit_members(data, arguments, methods, bagged)
         assert held_out is not None
         for count in range(len(methods), 0, -1):
             first = HeldOut(held_out.rows, held_out.outputs[:count], held_out.sources[:count])

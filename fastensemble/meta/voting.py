@@ -43,7 +43,7 @@ class Voting(Committee):
         data = UserData.read(X, y, sample_weight, is_classifier(self))
         arguments = self._fit_arguments(data, groups, fit_params)
         methods = dict.fromkeys(names, method) if weights is None or self._splits_rows() else {}
-        members, held_out = self._fit_members(data, groups, arguments, methods)
+        members, held_out = self._fit_members(data, arguments, methods)
         fitted: Fitted = {"_members": members, "_names": names, "weights_": weights}
         if held_out is not None:
             fitted["member_scores_"] = held_out.scores(names, data)

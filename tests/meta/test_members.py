@@ -1,6 +1,7 @@
 """How metadata and cores reach the members."""
 
 import os
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import GroupKFold, KFold, cross_validate
+from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVR
 
@@ -197,3 +198,31 @@ def test_named_members_are_scored_with_the_weights_that_score_asks_for(kind):
     scores = cross_validate(model, X, y, cv=KFold(2), params={"sample_weight": WEIGHTS})["test_score"]
     assert scores[0] == model.fit(X[120:], y[120:], WEIGHTS[120:]).score(X[:120], y[:120], WEIGHTS[:120])
     assert make_pipeline(model).score(X, y, sample_weight=WEIGHTS) == model.score(X, y, WEIGHTS)
+
+
+@pytest.mark.usefixtures("routing")
+def test_a_splitter_gets_its_own_metadata_for_the_rows_with_weight():
+    class Latest(BaseCrossValidator):
+        __metadata_request__split: ClassVar = {"times": True}
+
+        def get_n_splits(self, X=None, y=None, groups=None):
+            return 1
+
+        def split(self, X, y=None, groups=None, times=None):
+            yield np.split(np.arange(len(X)) if times is None else np.argsort(times), [100])
+
+    (X, y), weights = numbers(), np.arange(240) % 4
+    member, final = (SpyRegressor().set_fit_request(sample_weight=True) for _ in range(2))
+    model = fe.StackingRegressor([("spy", member)], final, cv=Latest()).fit(X, y, weights, times=y)
+    assert_array_equal(np.sort(model.final_estimator_.y_), np.sort(y[weights > 0])[100:])
+
+
+@pytest.mark.usefixtures("routing")
+def test_groups_under_an_alias_are_still_groups():
+    (X, y), groups, members = numbers(), np.arange(240) % 6, [("ridge", Ridge())]
+    cv = GroupKFold(3).set_split_request(groups="site")
+    expected = fe.StackingRegressor(members, cv=3).fit(X, y, groups=groups).predict(X)
+    assert_array_equal(fe.StackingRegressor(members, cv=cv).fit(X, y, site=groups).predict(X), expected)
+    members.append(("forest", fe.RandomForestRegressor()))
+    with pytest.raises(ValueError, match="cannot be combined with groups"):
+        fe.StackingRegressor(members, cv=cv, out_of_bag=True).fit(X, y, site=groups)
