@@ -1,9 +1,11 @@
 """What voting and stacking share: named members of any kinds, and their out-of-fold predictions."""
 
 from dataclasses import MISSING, dataclass
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import sklearn
 from numpy.typing import NDArray
 from sklearn.base import TransformerMixin, clone
 from sklearn.utils import Bunch, Tags
@@ -102,8 +104,14 @@ class Committee(TransformerMixin, MetaEstimator):
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)  # for `score`
         for name, learner in self._fit_targets().items():
             router.add(**{name: learner}, method_mapping=MethodMapping().add(caller="fit", callee="fit"))
-        if hasattr(self.cv, "split") and not isinstance(self.cv, str):
-            router.add(cv=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+        # Folds that the ensemble draws itself ask for groups, as a splitter of groups does.
+        cv = (
+            sklearn.model_selection.GroupKFold()
+            if self._splits_rows() and isinstance(self.cv, Real | None)
+            else self.cv
+        )
+        if hasattr(cv, "split") and not isinstance(cv, str):
+            router.add(cv=cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
         return router
 
     def __sklearn_tags__(self) -> Tags:
@@ -128,8 +136,7 @@ class Committee(TransformerMixin, MetaEstimator):
         return {} if self._is_prefit() else self._active()
 
     def _takes_groups(self) -> bool:
-        inner = [learner for learner in self._fit_targets().values() if isinstance(learner, Committee)]
-        return self._splits_rows() or any(learner._takes_groups() for learner in inner)
+        return self._splits_rows() or any(map(_group_keywords, self._fit_targets().values()))
 
     def _check_members(self) -> None:
         check_parameters(self)
@@ -169,8 +176,7 @@ class Committee(TransformerMixin, MetaEstimator):
             if not (routes_groups or self._takes_groups()):
                 raise ValueError("groups has no effect, because nothing here splits the rows. Leave it out.")
             for name, learner in targets.items():
-                if isinstance(learner, Committee) and learner._takes_groups():
-                    arguments[name]["groups"] = np.asarray(groups)
+                arguments[name] |= dict.fromkeys(_group_keywords(learner), np.asarray(groups))
         return arguments
 
     def _seed(self) -> int:
@@ -258,3 +264,10 @@ class Committee(TransformerMixin, MetaEstimator):
         if count and len(input_features) != count:
             raise ValueError(f"input_features should have length equal to the {count} columns of fit.")
         return list(input_features)
+
+
+def _group_keywords(learner: Any) -> list[str]:
+    """The arguments of its `fit` that reach an inner ensemble's folds. Routing sees into a pipeline."""
+    if isinstance(learner, sklearn.pipeline.Pipeline) and not routes_metadata():
+        return [f"{name}__{keyword}" for name, step in learner.steps for keyword in _group_keywords(step)]
+    return ["groups"] if isinstance(learner, Committee) and learner._takes_groups() else []

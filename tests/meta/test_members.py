@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold, cross_validate
+from sklearn.model_selection import BaseCrossValidator, GridSearchCV, GroupKFold, KFold, cross_validate
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVR
 
@@ -226,3 +227,19 @@ def test_groups_under_an_alias_are_still_groups():
     members.append(("forest", fe.RandomForestRegressor()))
     with pytest.raises(ValueError, match="cannot be combined with groups"):
         fe.StackingRegressor(members, cv=cv, out_of_bag=True).fit(X, y, site=groups)
+
+
+@pytest.mark.parametrize("routes", [False, True])
+def test_groups_reach_the_folds_of_an_ensemble_in_a_pipeline_or_a_search(routes):
+    groups = np.arange(240) % 40
+    X, y = (each[groups] for each in numbers())
+    vote = fe.VotingRegressor([("memory", KNeighborsRegressor(1)), ("ridge", Ridge())], weights="auto")
+    expected = vote.fit(X, y, groups=groups).weights_
+    assert expected[0] < 0.9 < vote.fit(X, y).weights_[0]
+    with sklearn.config_context(enable_metadata_routing=routes):
+        for kind in (fe.VotingRegressor, fe.StackingRegressor):
+            outer = kind([("inner", make_pipeline(vote))]).fit(X, y, groups=groups)
+            assert_array_equal(outer.estimators_[0][-1].weights_, expected)
+        if routes:
+            search = GridSearchCV(vote, {}, cv=GroupKFold(2)).fit(X, y, groups=groups)
+            assert_array_equal(search.best_estimator_.weights_, expected)
