@@ -37,7 +37,9 @@ def splits_of(
 
     `metadata` is what a splitter has asked for besides the groups.
     """
-    if groups is not None and len(groups := np.asarray(groups)) != len(data.given):
+    if groups is not None and (groups := np.asarray(groups)).ndim != 1:
+        raise ValueError(f"groups must be a list with a value for each row, but has shape {groups.shape}.")
+    if groups is not None and len(groups) != len(data.given):
         raise ValueError(f"groups has {len(groups)} values, but X has {len(data.given)} rows.")
     present = data.present
     if isinstance(cv, sklearn.model_selection.PredefinedSplit):

@@ -94,3 +94,9 @@ def test_predefined_folds_count_the_rows_without_weight_too():
     found = fe.StackingRegressor(MEMBERS, cv=PredefinedSplit(fold)).fit(X, y, is_kept * 1.0)
     expected = fe.StackingRegressor(MEMBERS, cv=PredefinedSplit(fold[is_kept])).fit(X[is_kept], y[is_kept])
     assert_allclose(found.predict(X), expected.predict(X))
+
+
+@pytest.mark.parametrize("groups", ["site", np.arange(240)[:, None] % 6], ids=["name", "table"])
+def test_groups_that_are_not_one_value_for_each_row_are_refused_by_name(groups):
+    with pytest.raises(ValueError, match="groups must be a list"):
+        fe.StackingRegressor([("tree", fe.DecisionTreeRegressor())]).fit(*numbers(), groups=groups)
