@@ -1,5 +1,6 @@
 """The user's own table and labels, which members get as they came."""
 
+from collections.abc import Mapping, Set, Sized
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -94,7 +95,8 @@ def rows_of_parameters(parameters: dict[str, Any], rows: NDArray[np.intp], n_row
     """Those that have a value for each row lose the others. A validation set may be as long by chance."""
 
     def is_by_row(name: str, value: Any) -> bool:
-        shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
+        is_sequence = isinstance(value, Sized) and not isinstance(value, str | bytes | Mapping | Set)
+        shape = value.shape if hasattr(value, "shape") else (len(value),) if is_sequence else ()
         return shape[:1] == (n_rows,) and not name.endswith("_val")
 
     return {

@@ -243,3 +243,15 @@ def test_groups_reach_the_folds_of_an_ensemble_in_a_pipeline_or_a_search(routes)
         if routes:
             search = GridSearchCV(vote, {}, cv=GroupKFold(2)).fit(X, y, groups=groups)
             assert_array_equal(search.best_estimator_.weights_, expected)
+
+
+@pytest.mark.usefixtures("routing")
+@pytest.mark.parametrize("container", [tuple, pa.array, lambda values: pa.chunked_array([values])])
+def test_metadata_in_any_container_follows_the_rows(container):
+    class Unweighted(SpyRegressor):
+        def fit(self, X, y, note=None):
+            return super().fit(X, y, note=note)
+
+    X, y = numbers()
+    model = fe.BaggingRegressor(Unweighted().set_fit_request(note=True), 1).fit(X, y, note=container(y))
+    assert_array_equal(model.estimators_[0].note_, model.estimators_[0].y_)
