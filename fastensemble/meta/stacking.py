@@ -164,7 +164,7 @@ class Stacking(Committee):
             name
             for name, learner in self._active().items()
             if methods[name] == needed
-            and hasattr(learner, "oob_score")
+            and "oob_score" in learner.get_params(deep=False)  # a frozen forest only shows it
             and getattr(learner, "bootstrap", False)
         )
         if not names:

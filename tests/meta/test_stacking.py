@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import ensemble
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import GroupKFold, ShuffleSplit, TimeSeriesSplit, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
@@ -195,3 +196,11 @@ def test_rows_that_all_of_scikit_learns_bags_drew_do_not_count_as_predicted_zero
 def test_folds_that_no_member_would_use_are_refused():
     with pytest.raises(ValueError, match="cv has no effect"):
         fe.StackingRegressor([("forest", fe.RandomForestRegressor())], out_of_bag=True, cv=3).fit(*numbers())
+
+
+def test_a_frozen_forest_predicts_as_it_is_beside_out_of_bag_members():
+    frozen = FrozenEstimator(fe.RandomForestRegressor(5).fit(*numbers(seed=1)))
+    members, (X, y) = [("old", frozen), ("new", fe.RandomForestRegressor(50))], numbers()
+    scores = fe.StackingRegressor(members, out_of_bag=True).fit(X, y).member_scores_
+    assert scores["source"] == ["out-of-fold", "out-of-bag"]
+    assert scores["r2"][0] == pytest.approx(frozen.score(X, y))
