@@ -29,7 +29,7 @@ from fastensemble.forest.out_of_bag import (
 )
 from fastensemble.meta.copies import COPIES_PARAMETERS, Copier, Copies, grove_for, is_our_tree
 from fastensemble.meta.jobs import run_jobs
-from fastensemble.meta.learners import nested_parameters, outputs_of
+from fastensemble.meta.learners import nested_parameters, outputs_of, refuses_weights
 from fastensemble.meta.user_data import UserData, part_of
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.parameters import (
@@ -170,6 +170,9 @@ class Bagging(Copies):
             for key in keys
         )
         return [np.unique(columns).astype(np.int32) for columns in drawn]
+
+    def _refuses_weights(self) -> bool:
+        return refuses_weights(self._learner())
 
     def _bags(self) -> list[TreeOrder]:
         return _orders(self.__dict__)

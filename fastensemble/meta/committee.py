@@ -17,7 +17,14 @@ from fastensemble.meta.base import META_PARAMETERS, MetaEstimator
 from fastensemble.meta.folds import CV, splits_of
 from fastensemble.meta.held_out import HeldOut, out_of_bag_outputs, out_of_fold_outputs
 from fastensemble.meta.jobs import Job, run_jobs
-from fastensemble.meta.learners import LEARNER, outputs_of, required_weight_keyword, routes_metadata, seeded
+from fastensemble.meta.learners import (
+    LEARNER,
+    outputs_of,
+    refuses_weights,
+    required_weight_keyword,
+    routes_metadata,
+    seeded,
+)
 from fastensemble.meta.user_data import UserData, part_of, rows_of_parameters
 from fastensemble.parameters import Accepted, check_parameters, parameter
 from fastensemble.randomness import seed_from
@@ -137,6 +144,10 @@ class Committee(TransformerMixin, MetaEstimator):
 
     def _takes_groups(self) -> bool:
         return self._splits_rows() or any(map(_group_keywords, self._fit_targets().values()))
+
+    def _refuses_weights(self) -> bool:
+        """One with folds claims to take them, because repeated rows would leak across those."""
+        return not self._takes_groups() and any(map(refuses_weights, self._fit_targets().values()))
 
     def _check_members(self) -> None:
         check_parameters(self)

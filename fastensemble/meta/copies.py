@@ -19,7 +19,14 @@ from fastensemble.forest.grove import Grove
 from fastensemble.forest.members import one_tree, outputs_by_tree
 from fastensemble.meta.base import META_PARAMETERS, MetaEstimator
 from fastensemble.meta.jobs import Job
-from fastensemble.meta.learners import LEARNER, outputs_of, required_weight_keyword, seeded, weight_keyword
+from fastensemble.meta.learners import (
+    LEARNER,
+    outputs_of,
+    refuses_weights,
+    required_weight_keyword,
+    seeded,
+    weight_keyword,
+)
 from fastensemble.meta.user_data import UserData, part_of, rows_of_parameters
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.parameters import (
@@ -176,7 +183,11 @@ class Copier:
         if weights is not None:
             keyword: str | None = required_weight_keyword(self.learner, "sample_weight is given")
         else:
-            keyword = weight_keyword(self.learner) if draws.max() > 1 else None
+            keyword = (
+                weight_keyword(self.learner)
+                if draws.max() > 1 and not refuses_weights(self.learner)
+                else None
+            )
         if keyword is None:
             return self._job(index, np.repeat(self.data.present, draws), {}, columns)
         counts = draws * (1.0 if weights is None else weights)

@@ -39,12 +39,25 @@ def required_weight_keyword(learner: Any, reason: str) -> str:
     """Also trusts a learner that passes any argument on, as a grid search does."""
     if keyword := weight_keyword(learner):
         return keyword
-    kinds = [each.kind for each in inspect.signature(learner.fit).parameters.values()]
-    if inspect.Parameter.VAR_KEYWORD in kinds and not isinstance(learner, sklearn.pipeline.Pipeline):
+    if _passes_arguments_on(learner):
         return "sample_weight"
     raise ValueError(
         f"{reason}, but {type(learner).__name__} does not take sample_weight. Use a learner that does."
     )
+
+
+def refuses_weights(learner: Any) -> bool:
+    """Also if it is an ensemble of ours that would only pass them on to a learner that refuses them."""
+    if hasattr(type(learner), "_refuses_weights"):
+        return learner._refuses_weights()
+    if isinstance(learner, sklearn.pipeline.Pipeline) and refuses_weights(learner[-1]):
+        return True
+    return not (weight_keyword(learner) or _passes_arguments_on(learner))
+
+
+def _passes_arguments_on(learner: Any) -> bool:
+    kinds = [each.kind for each in inspect.signature(learner.fit).parameters.values()]
+    return inspect.Parameter.VAR_KEYWORD in kinds and not isinstance(learner, sklearn.pipeline.Pipeline)
 
 
 def nested_parameters(learner: Any, name: str) -> dict[str, Any]:

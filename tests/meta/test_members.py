@@ -255,3 +255,12 @@ def test_metadata_in_any_container_follows_the_rows(container):
     X, y = numbers()
     model = fe.BaggingRegressor(Unweighted().set_fit_request(note=True), 1).fit(X, y, note=container(y))
     assert_array_equal(model.estimators_[0].note_, model.estimators_[0].y_)
+
+
+@pytest.mark.parametrize("kind", [fe.BaggingRegressor, fe.AdaBoostRegressor])
+def test_an_ensemble_of_learners_without_weights_gets_repeated_rows(kind):
+    (X, y), neighbours = numbers(), KNeighborsRegressor()
+    expected = kind(neighbours, n_estimators=3, random_state=0).fit(X, y).predict(X)
+    vote = fe.VotingRegressor([("neighbours", neighbours)])
+    for learner in (vote, make_pipeline(vote), fe.BaggingRegressor(neighbours, 1, bootstrap=False)):
+        assert_allclose(kind(learner, n_estimators=3, random_state=0).fit(X, y).predict(X), expected)
