@@ -39,9 +39,15 @@ def read_labels(
     column = _checked_labels(column, "y", _dtype_kind(y))
     classes = classes_of(column, "y")
     if column.kind == TEXT and (isinstance(y, list | tuple) or _dtype_kind(y) == "U"):
-        classes = classes.astype(y.dtype if isinstance(y, np.ndarray) else str)
+        classes = classes.astype(y.dtype) if isinstance(y, np.ndarray) else fixed_width(classes)
     codes = look_up(column, _positions_of(classes), default=-1)
     return classes, codes.astype(_code_type(len(classes), may_be_narrow), copy=False)
+
+
+def fixed_width(texts: NDArray[Any]) -> NDArray[Any]:
+    """As NumPy's strings, unless those would lose something: they drop the NULs at the end of a text."""
+    fixed = texts.astype(str)
+    return fixed if fixed.tolist() == texts.tolist() else texts
 
 
 def encode_labels(y: Any, classes: NDArray[Any], n_rows: int) -> NDArray[np.int32]:

@@ -312,3 +312,10 @@ def test_signed_and_unsigned_batches_keep_huge_integers_apart(categorical):
     model = fe.DecisionTreeClassifier(categorical_features=categorical)
     model.fit(fe.Batches([whole[:100].astype(np.int64), whole[100:]], target="y"))
     assert model.predict(whole).tolist() == ids.tolist()
+
+
+def test_listed_labels_that_end_in_nul_stay_as_they_are():
+    rows, labels = np.arange(4.0)[:, None], ["a", "b", "a\0", "c\0\0"]
+    batches = fe.Batches([(rows[:2], labels[:2]), (rows[2:], labels[2:])])
+    for arguments in [(rows, labels), (batches,), (fe.BinnedTable(rows, labels),)]:
+        assert fe.DecisionTreeClassifier().fit(*arguments).predict(rows).tolist() == labels

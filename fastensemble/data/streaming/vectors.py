@@ -12,7 +12,7 @@ from fastensemble.data.numpy_columns import read_array
 from fastensemble.data.sources import Label, as_array, open_frame
 from fastensemble.data.streaming.batches import count_of
 from fastensemble.data.streaming.pieces import checksum_of, common_dtype, plain
-from fastensemble.data.targets import refuse_rows, require_rows
+from fastensemble.data.targets import fixed_width, refuse_rows, require_rows
 
 
 class Vectors(NamedTuple):
@@ -92,7 +92,7 @@ def read_vectors(values: Any, name: str, n_rows: int) -> Vectors | None:
     if isinstance(values, np.ndarray) and values.dtype.kind == "U":
         arrays = [array.astype(values.dtype) for array in arrays]  # which `classes_` will have
     elif isinstance(values, list | tuple) and [column.kind for column in columns] == [TEXT]:
-        arrays = [arrays[0].astype(str)]
+        arrays = [fixed_width(arrays[0])]
     kinds = tuple(column.kind for column in columns)
     return Vectors(arrays, kinds, labels, library, list(map(checksum_of, columns)))
 
