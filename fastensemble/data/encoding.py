@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import repeat
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,6 +24,7 @@ from fastensemble.randomness import key_for, uniforms
 
 Levels = tuple[str, ...] | NDArray[Any]
 _ORIGIN_SAMPLE_SIZE, _ORIGIN_KEY = 1000, key_for(0, "origin")
+_NEAR = 2**32  # in whole numbers or seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,17 +138,23 @@ class OriginSample(NamedTuple):
         both = OriginSample(np.append(self.draws, other.draws), np.append(self.values, other.values))
         return both._lowest()
 
-    def typical_value(self) -> int:
-        """A value near the median: unlike the minimum, a placeholder such as -1 or year 1 does not move it.
+    def typical_value(self, column: Column) -> int:
+        """The median of the values that have another near them, which are the ones that rounding may merge.
 
-        It is rounded to a float64, so that it can be subtracted from floats exactly too.
+        A placeholder such as 2**63 - 1 or year 9999 has none, so it does not count even if it fills most
+        rows. The result is rounded to a float64, so that it can be subtracted from floats exactly too.
         """
-        return int(float(np.sort(self.values)[len(self.values) // 2]))
+        present, values = column.present_values(), sorted(self.values.tolist())
+        distinct = sorted({*values, present.min().item(), present.max().item()})
+        close = {value for pair in pairwise(distinct) if pair[1] - pair[0] < _NEAR for value in pair}
+        values = [value for value in values if value in close] or sorted(close) or [min(distinct, key=abs)]
+        return int(float(values[len(values) // 2]))
 
     def _lowest(self) -> "OriginSample":
         last = min(_ORIGIN_SAMPLE_SIZE, len(self.draws)) - 1
         is_kept = self.draws <= np.partition(self.draws, last)[last]
-        return OriginSample(self.draws[is_kept], self.values[is_kept])
+        # As Python's integers, or joining signed and unsigned batches would round them.
+        return OriginSample(self.draws[is_kept], self.values[is_kept].astype(object))
 
 
 def learn_encoding(column: Column, is_categorical: bool, sample: OriginSample | None = None) -> Encoding:
@@ -159,7 +166,7 @@ def learn_encoding(column: Column, is_categorical: bool, sample: OriginSample | 
         return Encoding(NOTHING, levels=() if is_categorical else None)
     is_categorical = is_categorical or column.kind == TEXT or column.indices is not None
     has_origin = column.kind in TIME_KINDS or (not is_categorical and _has_huge_integers(column))
-    origin = (sample or OriginSample.of(column)).typical_value() if has_origin else 0
+    origin = (sample or OriginSample.of(column)).typical_value(column) if has_origin else 0
     if is_categorical:
         return Encoding(column.kind, origin)._with_levels_of(column)
     return Encoding(column.kind, origin) if origin or column.kind != NUMBERS else PLAIN

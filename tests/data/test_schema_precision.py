@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+import fastensemble as fe
 from fastensemble.data.schema import read_training_table
 
 START = dt.datetime(2024, 3, 10, 6, 59, 59)
@@ -108,3 +109,21 @@ def test_subtracting_the_origin_never_overflows():
     assert_array_equal(numbers(schema, np.array([[-(2**63)], [0]])), [-3 * 2.0**62, -(2.0**62)])
     assert_array_equal(numbers(schema, np.array([[2**64 - 1]], dtype=np.uint64)), [3 * 2.0**62])
     assert_array_equal(numbers(schema, np.array([[2.0**62], [np.inf]], dtype=np.float32)), [0, np.inf])
+
+
+@pytest.mark.parametrize("n_placeholders", [100, 100_000])
+@pytest.mark.parametrize(
+    ("values", "placeholder"),
+    [
+        (np.arange(8), 2**63 - 1),
+        (np.arange(8), -(2**63)),
+        (np.arange(8, dtype=np.uint64), 2**64 - 1),
+        (2**60 + np.arange(8), -1),
+        (np.datetime64(START, "us") + np.arange(8).astype("m8[us]"), np.datetime64("9999-12-31")),
+    ],
+)
+def test_a_placeholder_in_most_rows_does_not_merge_the_other_values(values, placeholder, n_placeholders):
+    X = np.append(values, np.full(n_placeholders, placeholder, values.dtype))[:, None]
+    y = np.minimum(np.arange(len(X)), 8)
+    for arguments in [(X, y), (fe.Batches([(X[:50], y[:50]), (X[50:], y[50:])]),)]:
+        assert_array_equal(fe.DecisionTreeClassifier().fit(*arguments).predict(X), y)
