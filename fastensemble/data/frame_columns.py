@@ -89,6 +89,11 @@ def _split_arrow_dictionary(array: Any) -> tuple[Any, Any]:
     pa = get_pyarrow()
     # The chunks' dictionaries together may outgrow a narrow index type, and an unsigned one has no -1.
     array = array.cast(pa.dictionary(pa.int32(), array.type.value_type))
+    if array.num_chunks > 1 and any(chunk.dictionary.null_count for chunk in array.chunks):
+        # PyArrow cannot join such dictionaries. Encoding them moves the nulls to the indices.
+        array = pa.chunked_array(
+            [each.dictionary.dictionary_encode().take(each.indices) for each in array.chunks]
+        )
     array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     indices = array.indices.fill_null(-1) if array.indices.null_count else array.indices
     return indices.to_numpy(), pa.chunked_array([array.dictionary])

@@ -10,9 +10,9 @@ from fastensemble.data.schema import read_training_table
 DECLARED = ["unused", "z", "c", "b", "a"]
 
 
-def two_dictionaries(values):
+def two_dictionaries(values, **options):
     return pa.chunked_array(
-        [pa.array(part, pa.string()).dictionary_encode() for part in (values[:2], values[2:])]
+        [pa.array(part, pa.string()).dictionary_encode(**options) for part in (values[:2], values[2:])]
     )
 
 
@@ -26,6 +26,9 @@ TEXT_COLUMNS = {
     "polars enum": lambda values: pl.DataFrame({"x": values}, {"x": pl.Enum(DECLARED)}),
     "polars string": lambda values: pl.DataFrame({"x": values}, {"x": pl.String}),
     "arrow dictionaries": lambda values: pa.table({"x": two_dictionaries(values)}),
+    "arrow nulls in dictionaries": lambda values: pa.table(
+        {"x": two_dictionaries(values, null_encoding="encode")}
+    ),
     "arrow null in dictionary": lambda values: pa.table(
         {"x": pa.array(values, pa.string()).dictionary_encode("encode")}
     ),
