@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
@@ -80,6 +81,37 @@ def test_the_index_of_pandas_is_no_feature(tmp_path):
 def test_partition_folders_become_columns(tmp_path):
     FRAME.to_parquet(tmp_path, partition_cols=["colour", "constant"], index=False)
     assert_same_model(fitted(tmp_path), in_memory(pd.read_parquet(tmp_path)))
+
+
+@pytest.mark.parametrize("key", ["colour", "count", "flag", "note"])
+def test_a_partition_column_that_the_files_also_hold_is_read_from_them(tmp_path, key):
+    pl.from_pandas(FRAME).write_parquet(tmp_path, partition_by=key)
+    files = sorted(tmp_path.rglob("*.parquet"))
+    expected = in_memory(pl.concat(map(pl.read_parquet, files)).to_pandas())
+    for source in (tmp_path, files):
+        assert_same_model(fitted(source), expected)
+
+
+@pytest.mark.parametrize("values", [["01", "a/b=%41 é", "2"], ["a", None, "b"], [7, None, -1]])
+def test_a_partition_has_one_type_in_all_the_paths(tmp_path, monkeypatch, values):
+    root = tmp_path / "above=1"
+    frame = FRAME[["sorted", "y"]].assign(key=pd.array(values)[np.arange(len(FRAME)) % 3])
+    pq.write_to_dataset(pa.table(frame), root, ["key"])
+    keys = ds.HivePartitioning.discover(infer_dictionary=True)
+    table = ds.dataset(root, partitioning=keys).to_table()
+    expected = clone(MODEL).fit(table.drop_columns("y"), table["y"])
+    monkeypatch.chdir(root)
+    files = [path.relative_to(root) for path in sorted(root.rglob("*.parquet"))]
+    for source in (
+        root,
+        f"{root}/",
+        root.as_uri(),
+        ".",
+        "../above=1",
+        files,
+        [path.parent for path in files],
+    ):
+        assert_same_model(fitted(source), expected)
 
 
 def test_a_dataset_keeps_its_filter_and_its_types(files):

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from json import JSONDecodeError
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import unquote
 
 from fastensemble.data.sources import index_columns
 from fastensemble.data.streaming.batches import Name, naming, require_columns
@@ -14,38 +15,63 @@ try:
     import pyarrow as pa
     import pyarrow.dataset as ds
     import pyarrow.parquet as pq
+    from pyarrow.fs import FileSystem
 except ImportError as error:
     raise ImportError("Reading Parquet needs PyArrow. Run pip install 'fastensemble[parquet]'.") from error
 
 BATCH_CELLS, FEWEST_ROWS, MOST_ROWS = 2**22, 2**12, 2**18
 BUFFER_BYTES = 2**16  # for each column; without one, a whole row group is read at once
+NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 
 def parquet_batches(source: Any, columns: list[Name] | None, others: list[Name]) -> Iterator[tuple[str, Any]]:
     """Each batch with its name: `columns` and `others`, or all but pandas' index if `columns` is None."""
-    is_dataset = isinstance(source, ds.Dataset)
-    for dataset in [source] if is_dataset else _datasets(source):
-        fragments = _parquet_files(dataset)
-        if fragments is None:
-            yield from _scanned(dataset, columns, others)
-        for fragment in fragments or ():
-            yield from _file_batches(dataset, fragment, is_dataset, columns, others)
+    if not isinstance(source, ds.Dataset):
+        for fragment, keys in _files_with_keys(source):
+            yield from _file_batches(fragment, keys, None, columns, others)
+    elif (fragments := _parquet_files(source)) is None:
+        yield from _scanned(source, columns, others)
+    else:
+        for fragment in fragments:
+            found = ds.get_partition_keys(fragment.partition_expression)
+            keys = {
+                key.name: pa.scalar(found[key.name], key.type) for key in source.schema if key.name in found
+            }
+            yield from _file_batches(fragment, keys, source.schema, columns, others)
     pa.default_memory_pool().release_unused()  # hundreds of megabytes, which the fit can use
 
 
-def _datasets(source: Any) -> Iterator[Any]:
-    """As in pandas, the `key=value` folders within a lone path are columns, as are all those of a list."""
+def _files_with_keys(source: Any) -> Iterator[tuple[Any, dict[Name, Any]]]:
+    """As in pandas, the `key=value` folders within a lone path are columns, as are all those of a list.
+
+    PyArrow would type a key anew for each path, and refuse one that the files also hold, as polars' do.
+    """
     is_list = isinstance(source, list | tuple)
+    files: list[tuple[Any, dict[str, str]]] = []
     for path in map(os.fspath, source if is_list else [source]):
         if "://" not in path and not os.path.exists(path):
             raise FileNotFoundError(f"There is no Parquet file or folder {path!r}.")
         if broken := [str(link) for link in Path(path).rglob("[!._]*") if not link.exists()]:
             raise FileNotFoundError(f"{broken[0]!r} links to no file, so its rows would be left out.")
-        has_keys = is_list or not os.path.isfile(path)
-        keys = ds.HivePartitioning.discover(infer_dictionary=True) if has_keys else None
         with _reading(repr(path)):
-            dataset = ds.dataset(path, partitioning=keys, partition_base_dir="/" if is_list else None)
-        yield dataset
+            fragments = list(ds.dataset(path).get_fragments())
+            root = PurePath(FileSystem.from_uri(path)[1] if "://" in path else path)
+        for fragment in fragments:
+            folders = PurePath(fragment.path).parts[0 if is_list else len(root.parts) : -1]
+            pairs = [folder.split("=", 1) for folder in folders if "=" in folder]
+            files.append((fragment, {unquote(key): unquote(text) for key, text in pairs}))
+    names = {name for _, keys in files for name in keys}
+    values = {name: _key_values([keys.get(name, NULL_FOLDER) for _, keys in files]) for name in names}
+    for index, (fragment, keys) in enumerate(files):
+        yield fragment, {name: values[name][index] for name in keys}
+
+
+def _key_values(texts: list[str]) -> Any:
+    """Categories: integers if they all are, as PyArrow infers them."""
+    values = pa.array([None if text == NULL_FOLDER else text for text in texts], pa.string())
+    with suppress(pa.ArrowInvalid):
+        values = values.cast(pa.int32())
+    return values.dictionary_encode()
 
 
 def _parquet_files(dataset: Any) -> list[Any] | None:
@@ -82,9 +108,9 @@ def _scanned(dataset: Any, columns: list[Name] | None, others: list[Name]) -> It
 
 
 def _file_batches(
-    dataset: Any, fragment: Any, has_types: bool, columns: list[Name] | None, others: list[Name]
+    fragment: Any, keys: dict[Name, Any], schema: Any, columns: list[Name] | None, others: list[Name]
 ) -> Iterator[tuple[str, Any]]:
-    """`has_types`: the dataset's schema is the user's word, not merely that of its first file."""
+    """`keys` are the values that the file's folders give. `schema` is that of the user's dataset, or None."""
     name, first_row = repr(fragment.path), 0
     with _reading(name), fragment.open() as opened:
         options = fragment.format.read_options
@@ -96,10 +122,9 @@ def _file_batches(
             page_checksum_verification=True,
         )
         stored = file.schema_arrow
-        in_path = ds.get_partition_keys(fragment.partition_expression)
-        keys = [dataset.schema.field(key) for key in dataset.schema.names if key in in_path]
-        own = pa.schema([*stored, *(key for key in keys if key.name not in stored.names)], stored.metadata)
-        wanted = _wanted(dataset.schema if has_types else own, columns, others)
+        in_path = [(key, value.type) for key, value in keys.items() if key not in stored.names]
+        own = pa.schema([*stored, *in_path], stored.metadata)
+        wanted = _wanted(own if schema is None else schema, columns, others)
         with naming(name):
             require_columns(wanted, own.names)
         # A subset of a dataset's rows may be only some of a file's row groups.
@@ -108,11 +133,8 @@ def _file_batches(
         for batch in file.iter_batches(_batch_rows(len(wanted)), groups, in_file):
             arrays = {}
             for each in wanted:
-                if each in stored.names:
-                    array = batch.column(each)
-                else:
-                    array = pa.repeat(pa.scalar(in_path[each], own.field(each).type), len(batch))
-                arrays[each] = _cast(array, dataset.schema.field(each), name) if has_types else array
+                array = batch.column(each) if each in stored.names else pa.repeat(keys[each], len(batch))
+                arrays[each] = array if schema is None else _cast(array, schema.field(each), name)
             yield f"{name} (from its row {first_row})" if first_row else name, pa.table(arrays)
             first_row += len(batch)
 
