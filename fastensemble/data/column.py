@@ -30,6 +30,7 @@ class Column(NamedTuple):
     fraction : the part of a second to add to each time.
     indices  : the slot of each row, or -1 for missing.
     slots    : the slot of each entry of `values`.
+    merged   : the words for the column, if rounding to float64 has made distinct values equal.
     """
 
     kind: str
@@ -38,6 +39,7 @@ class Column(NamedTuple):
     fraction: NDArray[np.float64] | None = None
     indices: NDArray[Any] | None = None
     slots: NDArray[Any] | None = None
+    merged: str | None = None
 
     @property
     def n_rows(self) -> int:
@@ -82,7 +84,12 @@ def dictionary_column(
 
 
 def factorized(column: Column) -> Column:
-    """The column as a dictionary, so that later steps touch each distinct number only once."""
+    """Categories or labels as a dictionary, so that later steps touch each distinct number only once."""
+    if column.merged:
+        raise ValueError(
+            f"{column.merged} holds huge numbers that no 64-bit type can tell apart, so they cannot be "
+            "categories or labels. Convert them to text."
+        )
     if column.indices is not None or column.kind != NUMBERS or column.n_rows <= SHORT_COLUMN:
         return column
     present = column.present_values()
@@ -131,4 +138,5 @@ def with_gaps(column: Column, gaps: NDArray[np.bool_]) -> Column:
     if column.indices is not None:
         return column._replace(indices=spread(column.indices, -1))
     fraction = None if column.fraction is None else spread(column.fraction, 0)
-    return Column(column.kind, spread(column.values, 0), spread(column.missing_values(), True), fraction)
+    values, missing = spread(column.values, 0), spread(column.missing_values(), True)
+    return column._replace(values=values, missing=missing, fraction=fraction)

@@ -93,7 +93,9 @@ def read_objects(values: NDArray[Any], subject: str) -> Column:
         if all(_is_missing(value, kinds) for value in values[is_other]):
             return Column(TEXT, values, is_other)
     if all(issubclass(type_, float | int) for type_ in types):
-        return Column(NUMBERS, values.astype(np.float64)) if types == {float} else _read_numbers(values)
+        return (
+            Column(NUMBERS, values.astype(np.float64)) if types == {float} else _read_numbers(values, subject)
+        )
     missing = np.array([_is_missing(value, kinds) for value in values], dtype=bool)
     present = values[~missing]
     if len(present) == 0:
@@ -103,7 +105,7 @@ def read_objects(values: NDArray[Any], subject: str) -> Column:
         # Subclasses, such as NumPy's strings and enum members, become plain strings.
         column = Column(TEXT, np.array(list(map(str.__str__, present)), dtype=object))
     elif kind == NUMBERS:
-        column = _read_numbers(present)
+        column = _read_numbers(present, subject)
     else:
         column = _read_time_objects(present, kind, subject)
     return with_gaps(column, missing)
@@ -148,7 +150,7 @@ def _only_kind(values: NDArray[Any], kinds: list[str], subject: str) -> str:
     return distinct[0]
 
 
-def _read_numbers(values: NDArray[Any]) -> Column:
+def _read_numbers(values: NDArray[Any], subject: str) -> Column:
     inferred = np.array(values.tolist())
     if inferred.dtype.kind in "biu":
         return Column(NUMBERS, inferred)
@@ -156,7 +158,10 @@ def _read_numbers(values: NDArray[Any]) -> Column:
     if not exceeds_float_precision(floats) or all(isinstance(value, float) for value in values):
         return Column(NUMBERS, floats)
     missing = np.isnan(floats)
-    return with_gaps(Column(NUMBERS, exact_numbers(values[~missing].tolist())), missing)
+    given = values[~missing].tolist()
+    stored = exact_numbers(given)
+    are_merged = stored.dtype.kind == "f" and len(np.unique(stored)) < len(set(given))
+    return with_gaps(Column(NUMBERS, stored, merged=subject if are_merged else None), missing)
 
 
 def _read_time_objects(values: NDArray[Any], kind: str, subject: str) -> Column:

@@ -88,6 +88,22 @@ def test_huge_integer_categories_stay_distinct_and_refuse_floats():
         schema.read(X.astype(float), "Model")
 
 
+@pytest.mark.parametrize("repeats", [1, 40])
+@pytest.mark.parametrize("ids", [[10**20 + 1, 10**20 + 2, None], [2**63 + 1, 2**63 + 2, -1]])
+def test_integers_that_no_type_tells_apart_are_numbers_but_no_categories(ids, repeats):
+    ids = ids * repeats
+    objects, decimals = (
+        pd.DataFrame({"x": ids}, dtype=object),
+        pa.table({"x": pa.array(ids, pa.decimal128(38))}),
+    )
+    for X in (objects, decimals, pl.DataFrame({"x": ids}, {"x": pl.Int128})):
+        assert_array_equal(read_training_table(X)[1].column(0), np.array(ids, float))
+        with pytest.raises(ValueError, match=r"Column 'x' holds huge numbers.*text"):
+            read_training_table(X, ["x"])
+    with pytest.raises(ValueError, match=r"Column 'x' holds huge numbers.*text"):
+        read_training_table(objects.astype("category"))
+
+
 def test_intervals_from_cut_are_categories():
     schema, table = read_training_table(pd.DataFrame({"x": pd.cut([7, 1, 99], [0, 5, 9])}))
     assert schema.levels(0) == ("(0, 5]", "(5, 9]")

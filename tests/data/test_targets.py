@@ -181,3 +181,10 @@ def test_narrow_positions_are_the_wide_ones_and_leave_y_alone(dtype, n_classes, 
     np.testing.assert_array_equal(codes, positions)
     np.testing.assert_array_equal(classes[codes], y, strict=True)
     assert codes.dtype == (np.int8 if n_classes <= 128 else np.int16)  # checkpoints compare it
+
+
+def test_labels_that_no_type_tells_apart_are_not_merged():
+    labels = [10**20 + 1, 10**20 + 2, 0]
+    with pytest.raises(ValueError, match=r"y holds huge numbers.*text"):
+        read_labels(labels, 3)
+    assert read_numbers(labels, 3).tolist() == [1e20, 1e20, 0]
