@@ -319,3 +319,12 @@ def test_listed_labels_that_end_in_nul_stay_as_they_are():
     batches = fe.Batches([(rows[:2], labels[:2]), (rows[2:], labels[2:])])
     for arguments in [(rows, labels), (batches,), (fe.BinnedTable(rows, labels),)]:
         assert fe.DecisionTreeClassifier().fit(*arguments).predict(rows).tolist() == labels
+
+
+def test_several_targets_may_be_sparse_or_a_record_batch():
+    rows, labels = np.arange(4.0)[:, None], np.array([[0, 1], [1, 1], [0, 0], [1, 0]])
+    tree, named = fe.DecisionTreeClassifier(), pa.record_batch({"a": labels[:, 0], "b": labels[:, 1]})
+    for y in (sparse.csr_array(labels), named):
+        for table in (fe.Batches([(rows, y)]), fe.BinnedTable(rows, y)):
+            np.testing.assert_array_equal(tree.fit(table).predict(rows), labels)
+    assert fe.BinnedTable(rows, named).y.column_names == ["a", "b"]

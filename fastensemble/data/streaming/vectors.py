@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
+from narwhals.dependencies import get_pyarrow
 from numpy.typing import NDArray
+from scipy import sparse
 
 from fastensemble.data.column import NUMBERS, TEXT, Column
 from fastensemble.data.frame_columns import read_series
@@ -75,6 +77,10 @@ def read_vectors(values: Any, name: str, n_rows: int) -> Vectors | None:
     if values is None:
         return None
     labels = library = None
+    if sparse.issparse(values):
+        values = values.toarray()
+    elif (pa := get_pyarrow()) and isinstance(values, pa.RecordBatch):
+        values = pa.table(values)  # Narwhals takes no record batch, so its names would be lost
     if (series := read_series(values, name)) is not None:
         columns = [series]
     elif frame := open_frame(values):
