@@ -6,7 +6,7 @@ attributes shared when it was saved, they share when it is loaded.
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import KeysView, Mapping
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -57,7 +57,7 @@ class _Encoder:
             return value if math.isfinite(value) else {"float": repr(value)}
         if isinstance(value, os.PathLike):
             return os.fspath(value)
-        if kind is list:
+        if kind is list or isinstance(value, KeysView):
             return [self.value(item, place) for item in value]
         if kind in COLLECTIONS.values():
             return {kind.__name__: self.value(list(value), place)}
@@ -82,7 +82,8 @@ class _Encoder:
             encoded = {name: self.value(item, f"{place}'s {name}") for name, item in state.items()}
             return {"type": tag, "state": encoded}
         is_series = frames.is_pandas_index(value) or frames.is_into_series(value)
-        if is_series or type(value) in (np.ndarray, np.memmap):
+        is_pandas_array = (pd := frames.get_pandas()) and isinstance(value, pd.api.extensions.ExtensionArray)
+        if is_series or is_pandas_array or type(value) in (np.ndarray, np.memmap):
             return self._array(np.asarray(value), place)
         raise TypeError(
             f"Cannot save {place}: a model file holds no code and no outside objects, and this is "

@@ -152,7 +152,10 @@ def test_attributes_keep_their_exact_type(value, reloaded):
     assert_same(reloaded(model).note, value)
 
 
-@pytest.mark.parametrize("columns", [["b"], {"b"}, range(1, 2), pd.Index(["b"]), pd.Series([False, True])])
+@pytest.mark.parametrize(
+    "columns",
+    [["b"], {"b"}, range(1, 2), pd.Index(["b"]), pd.Series([False, True]), pd.array(["b"]), {"b": 1}.keys()],
+)
 def test_any_collection_of_categorical_features_is_saved(columns, reloaded):
     frame = pd.DataFrame({"a": X[:, 0], "b": Y})
     loaded = reloaded(RandomForestRegressor(1, categorical_features=columns).fit(frame, Y))
