@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.data.column import TEXT, TIME_KINDS
+from fastensemble.data.matrices import kernel_ready
 from fastensemble.explain.additive import Additive, additive_form
 from fastensemble.explain.nodes import Splits, bins_by_code, split_rules
 from fastensemble.export.builder import Builder
@@ -220,4 +221,6 @@ def _add_outputs(graph: Builder, form: Additive, scores: str) -> None:
 def _exportable(labels: Any) -> NDArray[Any]:
     """As numbers or booleans if they all are, and otherwise as text."""
     array = np.asarray(labels)
-    return array if array.dtype.kind in "biuf" else np.array(list(map(str, labels)), object)
+    if array.dtype.kind not in "biuf":
+        return np.array(list(map(str, labels)), object)
+    return array if array.dtype == bool else kernel_ready(array)  # ONNX has the same numeric types

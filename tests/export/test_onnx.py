@@ -161,3 +161,9 @@ def test_a_full_disk_is_an_error_that_names_the_file_and_leaves_the_old_one(meth
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert raised.value.filename == str(path)
     assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], before)
+
+
+@pytest.mark.parametrize("dtype", [">i4", ">f8", np.longdouble, bool])
+def test_labels_of_any_numeric_type_are_exported(dtype):
+    rows = np.arange(4.0)[:, None]
+    assert_agrees(fe.DecisionTreeClassifier().fit(rows, np.array([0, 1, 1, 0], dtype)), rows)
