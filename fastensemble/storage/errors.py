@@ -17,10 +17,15 @@ def require(condition: Any, problem: str) -> None:
         raise ModelFileError(problem)
 
 
+def is_array(value: Any) -> bool:
+    """A model that joblib loaded with `mmap_mode` holds mapped arrays."""
+    return type(value) in (np.ndarray, np.memmap)
+
+
 def require_array(name: str, value: Any, dtype: DTypeLike, *shape: int | None) -> None:
     """None in `shape` stands for any length."""
     require(
-        type(value) is np.ndarray and value.dtype == dtype and value.ndim == len(shape),
+        is_array(value) and value.dtype == dtype and value.ndim == len(shape),
         f"{name} is not a {len(shape)}-D array of {np.dtype(dtype)}",
     )
     require(

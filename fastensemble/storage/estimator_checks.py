@@ -11,7 +11,7 @@ from fastensemble.data.outputs import Outputs
 from fastensemble.data.schema import Schema
 from fastensemble.forest.base import Forest
 from fastensemble.model.ensemble import TreeEnsemble
-from fastensemble.storage.errors import is_int_in, require, require_array
+from fastensemble.storage.errors import is_array, is_int_in, require, require_array
 from fastensemble.storage.model_checks import MAX_COUNT, all_below
 from fastensemble.uncertainty.leaf_targets import LeafTargets
 from fastensemble.uncertainty.row_sketch import RowSketch
@@ -161,7 +161,7 @@ def check_columns(estimator: Any, schema: Schema) -> None:
 def check_classes(estimator: Any, count: int) -> None:
     classes = estimator.classes_
     require(
-        type(classes) is np.ndarray and classes.shape == (count,) == (len(set(classes.tolist())),),
+        is_array(classes) and classes.shape == (count,) == (len(set(classes.tolist())),),
         f"classes_ is not the model's {count} distinct classes",
     )
     require_count(estimator, "n_classes_", count)

@@ -11,7 +11,7 @@ from fastensemble.data.outputs import Outputs
 from fastensemble.data.schema import Schema
 from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.model.trees import Trees
-from fastensemble.storage.errors import is_int_in, require, require_array
+from fastensemble.storage.errors import is_array, is_int_in, require, require_array
 from fastensemble.uncertainty.leaf_targets import LeafTargets
 from fastensemble.uncertainty.row_sketch import N_COUNTERS, RowSketch
 from fastensemble_kernels.layout import LEAF, NODE_FIELDS
@@ -53,7 +53,7 @@ def check_outputs(outputs: Outputs) -> None:
 
 
 def _is_pair(classes: Any) -> bool:
-    return type(classes) is np.ndarray and classes.ndim == 1 and _are_distinct(classes.tolist(), 2)
+    return is_array(classes) and classes.ndim == 1 and _are_distinct(classes.tolist(), 2)
 
 
 def check_features(features: Features) -> None:
@@ -179,5 +179,5 @@ def _are_levels(levels: Any, kind: str) -> bool:
     if type(levels) is tuple:
         is_text = all(isinstance(level, str) for level in levels) and (kind == TEXT or not levels)
         return is_text and _are_distinct(levels, len(levels))
-    is_numbers = type(levels) is np.ndarray and levels.ndim == 1 and levels.dtype.kind in "iuf"
+    is_numbers = is_array(levels) and levels.ndim == 1 and levels.dtype.kind in "iuf"
     return is_numbers and kind != TEXT and len(np.unique(levels)) == len(levels)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 import fastensemble
 from fastensemble.storage.arrays import compress, decompress, has_plain_dtype
-from fastensemble.storage.errors import is_int_in, refusing_malformed, require
+from fastensemble.storage.errors import is_array, is_int_in, refusing_malformed, require
 from fastensemble.storage.registry import stored_types
 
 COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
@@ -83,7 +83,7 @@ class _Encoder:
             return {"type": tag, "state": encoded}
         is_series = frames.is_pandas_index(value) or frames.is_into_series(value)
         is_pandas_array = (pd := frames.get_pandas()) and isinstance(value, pd.api.extensions.ExtensionArray)
-        if is_series or is_pandas_array or type(value) in (np.ndarray, np.memmap):
+        if is_series or is_pandas_array or is_array(value):
             return self._array(np.asarray(value), place)
         raise TypeError(
             f"Cannot save {place}: a model file holds no code and no outside objects, and this is "

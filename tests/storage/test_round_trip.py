@@ -220,6 +220,15 @@ def test_a_loaded_model_can_be_pickled_and_cloned(cls, reloaded, tmp_path):
         assert_array_equal(outputs(copy, X), expected)
 
 
+@pytest.mark.parametrize("y", [Y, np.column_stack([Y > 0, Y > 1])], ids=["one", "several"])
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_a_model_that_joblib_has_mapped_is_saved(cls, y, reloaded, tmp_path):
+    table = X.round()
+    model = cls(n_estimators=3, categorical_features=[0]).fit(table, y)
+    joblib.dump(model, tmp_path / "dump")
+    assert_same(reloaded(joblib.load(tmp_path / "dump", mmap_mode="r")), model)
+
+
 def test_arrays_of_several_blocks_come_back(reloaded):
     model = RandomForestRegressor(1).fit(X, Y)
     model.large = np.random.default_rng(0).standard_normal((1000, 301)).T
