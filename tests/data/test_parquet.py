@@ -122,6 +122,14 @@ def test_a_dataset_keeps_its_filter_and_its_types(files):
     assert_same_model(fitted(dataset), in_memory(dataset.to_table().to_pandas()))
 
 
+def test_a_dataset_keeps_its_unit_for_the_timestamps_of_spark(tmp_path):
+    table = pa.table({"end": np.array(["2020", "2021", "9999"], "M8[us]"), "y": [0.0, 1.0, 2.0]})
+    pq.write_table(table, tmp_path / "all.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    dataset = ds.dataset(tmp_path, format=ds.ParquetFileFormat(coerce_int96_timestamp_unit="us"))
+    model = fe.DecisionTreeRegressor().fit(fe.Batches(dataset, target="y"))
+    assert model.predict(table).tolist() == [0, 1, 2]
+
+
 def test_files_may_differ_harmlessly_in_their_types(files):
     first = FRAME[:1100].astype({"count": "int8", "note": object}).assign(note=None)
     first.to_parquet(files[0])

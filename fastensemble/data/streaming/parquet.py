@@ -117,6 +117,7 @@ def _file_batches(
         file = pq.ParquetFile(
             opened,
             read_dictionary=list(options.dictionary_columns),
+            coerce_int96_timestamp_unit=options.coerce_int96_timestamp_unit,
             buffer_size=BUFFER_BYTES,
             pre_buffer=False,
             page_checksum_verification=True,
