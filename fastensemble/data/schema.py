@@ -89,7 +89,7 @@ class Schema:
 
     def aligned(self, source: Source, estimator_name: str) -> Source:
         """With the training columns, in their order."""
-        positions = self.positions_in(source, estimator_name)
+        positions = self.positions_in(source, estimator_name, source.row_names)
         return source if positions is None else source.select(positions)
 
     def equals(self, other: "Schema") -> bool:
@@ -99,8 +99,15 @@ class Schema:
 
         return self is other or comparable(self) == comparable(other)
 
-    def positions_in(self, given: "Schema | Source", estimator_name: str) -> list[int] | None:
-        """Where the training columns are: by label if both sides have labels. None if they are in place."""
+    def positions_in(
+        self, given: "Schema | Source", estimator_name: str, row_names: tuple[str, ...] = ()
+    ) -> list[int] | None:
+        """Where the training columns are: by label if both sides have labels. None if they are in place.
+
+        `row_names` count only if one is out of place: `itertuples` renames columns that are no identifiers.
+        """
+        if any(self._positions.get(name, at) != at for at, name in enumerate(row_names)):
+            given = Schema(len(row_names), row_names)
         if self.labels is None or given.labels is None:
             if given.n_columns != self.n_columns:
                 raise ValueError(

@@ -27,10 +27,11 @@ NAME_TYPES = ("string", "mixed", "mixed-integer")  # as pandas infers them for a
 class Source(NamedTuple):
     """A container of columns.
 
-    read   : takes a position and the words for that column in errors.
-    labels : a frame's column labels. Any but strings, integers and tuples are turned into strings.
-    matrix : numbers that can be used as they are, at the full width of the container, or None.
-    loose  : the positions of the columns that `matrix` does not hold.
+    read      : takes a position and the words for that column in errors.
+    labels    : a frame's column labels. Any but strings, integers and tuples are turned into strings.
+    matrix    : numbers that can be used as they are, at the full width of the container, or None.
+    loose     : the positions of the columns that `matrix` does not hold.
+    row_names : the fields of rows that are named tuples.
     """
 
     n_rows: int
@@ -39,6 +40,7 @@ class Source(NamedTuple):
     loose: Sequence[int]
     labels: tuple[Label, ...] | None = None
     matrix: Any = None
+    row_names: tuple[str, ...] = ()
 
     def select(self, positions: list[int]) -> "Source":
         """The columns at these positions, in this order."""
@@ -79,7 +81,11 @@ def open_table(X: Any) -> Source:
     if 0 in shape:
         absent = "feature" if source.n_columns == 0 else "sample"
         raise ValueError(f"X has 0 {absent}(s) (shape={shape}) while a minimum of 1 is required.")
-    return source
+    return source._replace(row_names=names) if (names := row_names_of(X)) else source
+
+
+def row_names_of(X: Any) -> tuple[str, ...]:
+    return tuple(getattr(X[0], "_fields", ())) if isinstance(X, list | tuple) and X else ()
 
 
 def open_frame(X: Any) -> Source | None:

@@ -4,19 +4,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone, is_classifier
 
+from fastensemble.backends.draws import draws_of
 from fastensemble.backends.forest_task import TreeOrder
 from fastensemble.data.table import Table
 from fastensemble.data.training import Examples
 from fastensemble.forest.base import Forest
 from fastensemble.forest.grove import Grove
-from fastensemble.forest.members import outputs_by_tree
+from fastensemble.forest.members import outputs_by_tree, some_trees
 from fastensemble.forest.out_of_bag import LeftOut, digest_of, left_out_rows
 from fastensemble.meta.bagging import Bagging, left_out_outputs
 from fastensemble.meta.user_data import UserData, in_training_order
 from fastensemble.model.ensemble import TreeEnsemble
+from fastensemble.model.trees import Trees
 from fastensemble.threads import thread_count
+from fastensemble_kernels.layout import LEAF
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,10 @@ def bags_of(estimator: Any, X: Any, y: Any, sample_weight: Any, purpose: str) ->
     else:
         data = UserData.read(estimator._aligned(X), y, sample_weight, is_classifier(estimator))
         bags, are_same = MemberBags(orders, data.given.present(), members, data), True
-    if not are_same or digest_of(bags.examples) != estimator._rows_digest:
+    are_same = are_same and digest_of(bags.examples) == estimator._rows_digest
+    if are_same and isinstance(members, TreeEnsemble):
+        are_same = _fills_leaves_alike(grove, some_trees(members.trees, 0, 1), orders[0])
+    if not are_same:
         raise ValueError(
             f"{purpose} needs the X, y and sample_weight that every member was fitted on, in the same order. "
             "These differ from them."
@@ -80,3 +87,13 @@ def bags_of(estimator: Any, X: Any, y: Any, sample_weight: Any, purpose: str) ->
             f"{purpose} needs rows that members did not draw, and there are none. Set bootstrap=True."
         )
     return bags
+
+
+def _fills_leaves_alike(grove: Grove, tree: Trees, order: TreeOrder) -> bool:
+    """Rows that have changed places with others of the same target put other weights in a tree's leaves."""
+    draws = draws_of(order, len(grove.data.examples))
+    weights = draws * grove.loads_for(grove.data.examples.weights)(draws).weights
+    is_leaf = tree.feature == LEAF
+    found = np.bincount(grove.leaves(tree)[:, 0], weights, len(is_leaf))[is_leaf]
+    stored = tree.cover[is_leaf].astype(np.float64)
+    return np.allclose(found / found.sum(), stored / stored.sum(), rtol=1e-4, atol=1e-9)

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing, indexable  # both are in scikit-learn's API reference
 
 from fastensemble.data.schema import Schema
-from fastensemble.data.sources import as_array, named_rows_as_frame, open_frame, without_index
+from fastensemble.data.sources import as_array, named_rows_as_frame, open_frame, row_names_of, without_index
 from fastensemble.data.table import Table
 from fastensemble.data.targets import read_labels, read_numbers, read_weights
 from fastensemble.data.training import Examples
@@ -106,11 +106,11 @@ def rows_of_parameters(parameters: dict[str, Any], rows: NDArray[np.intp], n_row
 
 def in_training_order(X: Any, schema: Schema | None, estimator_name: str) -> Any:
     """A frame's columns by name. Anything else must have as many as there were in training."""
-    X = indexable_table(X)
+    X, row_names = indexable_table(X), row_names_of(X)
     given = _schema_of(X)
     if schema is None or given is None:
         return X  # the members judge it
-    positions = schema.positions_in(given, estimator_name)
+    positions = schema.positions_in(given, estimator_name, row_names)
     return X if positions is None else part_of(X, columns=np.array(positions))
 
 

@@ -34,6 +34,9 @@ class TreeViews(Sequence[Any]):
         chosen = self.numbers[index]
         return replace(self, numbers=chosen) if chosen.ndim else self.make(int(chosen))
 
+    def __reduce__(self) -> tuple[type, tuple[list[Any]]]:
+        return list, (list(self),)  # pickle cannot take `make`
+
     def __repr__(self) -> str:
         return f"<trees of shape {self.shape}>"
 

@@ -1,4 +1,4 @@
-"""A list of pandas series is matched by label, if the labels are names."""
+"""A list of pandas series or of named tuples is matched by label, if the labels are names."""
 
 import numpy as np
 import pandas as pd
@@ -49,3 +49,20 @@ def test_windows_of_a_time_series_are_read_by_position(index):
     windows = [series.iloc[at : at + 3] for at in range(77)]
     fitted = clone(BOOSTER).fit(windows, series.iloc[3:])
     assert_array_equal(fitted.predict(windows), fitted.predict(np.array(windows)))
+
+
+@MODELS
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_named_tuples_are_matched_by_name(model, index):
+    fitted = clone(model).fit(FRAME, Y)
+    rows = list(FRAME[["c", "a", "b"]].itertuples(index=index))
+    np.testing.assert_allclose(fitted.predict(rows), fitted.predict(FRAME), rtol=1e-12)
+
+
+def test_renamed_fields_count_by_position_unless_others_have_moved():
+    frame = FRAME.rename(columns={"b": "no identifier"})
+    fitted = clone(BOOSTER).fit(frame, Y)
+    assert_array_equal(fitted.predict(list(frame.itertuples(index=False))), fitted.predict(frame))
+    with pytest.raises(ValueError, match="no identifier"):
+        fitted.predict(list(frame.iloc[:, ::-1].itertuples(index=False)))

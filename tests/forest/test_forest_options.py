@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -32,3 +34,12 @@ def test_a_pruned_forest_is_saved_and_continued(pruning, later, n_classes, tmp_p
 def test_a_leaf_of_all_the_rows_is_not_taken_for_a_leaf_of_one():
     with pytest.raises(ValueError, match=r"'min_samples_leaf'.*Got 1\.0"):
         fe.RandomForestRegressor(min_samples_leaf=1.0).fit([[0], [1]], [0, 1])
+
+
+@pytest.mark.parametrize("kind", [fe.RandomForestRegressor, fe.GradientBoostingRegressor])
+def test_the_trees_can_be_pickled_by_themselves(kind):
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    trees = kind(n_estimators=3).fit(X, X[:, 0]).estimators_
+    copies = np.ravel(pickle.loads(pickle.dumps(trees)))
+    for tree, copy in zip(trees.ravel(), copies, strict=True):
+        assert_array_equal(copy.predict(X), tree.predict(X))

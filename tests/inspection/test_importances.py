@@ -109,6 +109,26 @@ def test_a_forest_without_splits_has_no_importances():
     assert not importances(fe.RandomForestRegressor(3).fit(X, y), X, y).permutation.any()
 
 
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize(
+    "model",
+    [
+        fe.RandomForestClassifier(3),
+        fe.RandomForestClassifier(3, max_depth=2, class_weight="balanced_subsample"),
+        fe.RandomForestClassifier(3, ccp_alpha=0.01, monotonic_cst={0: 1}, class_weight="balanced"),
+        fe.BaggingClassifier(n_estimators=3, max_features=0.7),
+    ],
+)
+def test_rows_that_changed_places_within_their_class_are_refused(model, is_weighted):
+    X, y = numbers(2)
+    weights = np.random.default_rng(0).exponential(size=len(y)) ** 4 if is_weighted else None
+    model.fit(X, y, weights)
+    assert importances(model, X, y, sample_weight=weights).permutation.max() > 0
+    X[y == y[0]] = X[y == y[0]][::-1]
+    with pytest.raises(ValueError, match="same order"):
+        importances(model, X, y, sample_weight=weights)
+
+
 def test_other_rows_than_those_of_training_are_refused():
     X, y = numbers()
     model = fe.RandomForestRegressor(3).fit(X, y)
