@@ -76,7 +76,9 @@ def bags_of(estimator: Any, X: Any, y: Any, sample_weight: Any, purpose: str) ->
         bags, are_same = MemberBags(orders, data.given.present(), members, data), True
     are_same = are_same and digest_of(bags.examples) == estimator._rows_digest
     if are_same and isinstance(members, TreeEnsemble):
-        are_same = _fills_leaves_alike(grove, some_trees(members.trees, 0, 1), orders[0])
+        are_same = _fills_leaves_alike(
+            grove, some_trees(members.trees, len(orders) - 1, len(orders)), orders[-1]
+        )
     if not are_same:
         raise ValueError(
             f"{purpose} needs the X, y and sample_weight that every member was fitted on, in the same order. "
