@@ -87,8 +87,9 @@ class Evaluation:
         task: BoostingTask,
         loss: KernelLoss | OwnLoss,
         judges: Sequence[tuple[Rows, Judge]],
+        last_loss: tuple[Rows, Judge] | None,
     ) -> None:
-        self.booster, self.loss, self.judges = booster, loss, judges
+        self.booster, self.loss, self.judges, self.last_loss = booster, loss, judges, last_loss
         self.validates = task.n_training < len(task.target)
 
     @property
@@ -97,6 +98,9 @@ class Evaluation:
 
     def __call__(self, is_judged: bool = True) -> Losses:
         training, validation = self.loss()
+        if self.last_loss is not None:
+            rows, judge = self.last_loss
+            validation = judge(self.booster.scores(rows))
         verdicts = [
             judge(self.booster.scores(rows)) if is_judged else Verdict.of(0.0) for rows, judge in self.judges
         ]

@@ -184,7 +184,8 @@ class Fitting:
         with self.backend.booster(bins, task, n_threads) as booster:
             is_built_in, has_scorer = self.rows.function is None, self.judging.has_scorer
             loss = KernelLoss(booster, task, seed) if is_built_in else OwnLoss(booster, task, self.rows, last)
-            evaluate = Evaluation(booster, task, loss, self.judging.of_member(task, last))
+            judges = self.judging.of_member(task, last)
+            evaluate = Evaluation(booster, task, loss, judges, self.judging.of_last_loss(task))
             # Many scorers have no value for the constant that a fit starts from.
             now = evaluate(is_judged=not has_scorer or last is not None or self.earlier is not None)
             if last is not None and has_scorer:

@@ -50,6 +50,14 @@ class Judging:
             (self.rows.span(part), self._of_set(task, part, each)) for part, each in enumerate(verdicts, 1)
         ]
 
+    def of_last_loss(self, task: BoostingTask) -> tuple[Rows, Judge] | None:
+        """For the loss that keeps a scored member going, where the back end's would mix several sets."""
+        n_sets = len(self.rows.parts) - 1
+        if n_sets < 2 or not self.has_scorer or self.rows.function is not None:
+            return None
+        span = self.rows.span(n_sets)
+        return span, _by_kernel_loss(task.share(span))
+
     def of_model(self, model: TreeEnsemble, stage_ends: list[int], task: BoostingTask) -> NDArray[np.float64]:
         """The verdicts as (deciding or reported, sets, stages). Each tree is run once."""
         # The user's own loss is followed from its start, before the first tree.

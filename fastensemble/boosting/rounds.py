@@ -31,7 +31,7 @@ class Verdict(NamedTuple):
 class Losses(NamedTuple):
     """Means in the kernels' units. Lower is better, so a scorer's values are negated.
 
-    validation : the capped loss on all the validation rows, or 0 if there are none.
+    validation : the capped loss on the validation rows (with a scorer, on the last set), or 0 without any.
     verdicts   : one for each validation set.
     """
 

@@ -105,6 +105,22 @@ def test_every_validation_set_is_reported_and_the_last_decides(shape):
     np.testing.assert_allclose(model.validation_scores_, [expected, model.validation_score_], rtol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [{}, {"n_estimators": 500, "early_stopping": True}])
+def test_the_falling_loss_of_an_earlier_set_does_not_prolong_a_scored_fit(shape):
+    def fit(**sets):
+        stages = []
+        model = GradientBoostingRegressor(
+            **shape, scoring="r2", learning_rate=0.3, callbacks=[stages.append], random_state=0
+        )
+        return model.fit(X, Y, **sets), [stage.validation_score for stage in stages]
+
+    alone, stages_alone = fit(X_val=NEW, y_val=Y_NEW)
+    model, stages = fit(X_val=(X, NEW), y_val=(Y, Y_NEW))
+    assert stages == stages_alone
+    assert model.stopped_by_ == "early_stopping"
+    np.testing.assert_array_equal(model.predict(X), alone.predict(X))
+
+
 def test_a_warm_start_keeps_the_curves_of_several_sets():
     arguments = {"X_val": [OTHER, NEW], "y_val": [Y_OTHER, Y_NEW]}
     model = quick_default(n_estimators=3, warm_start=True, scoring="r2").fit(X, Y, **arguments)
