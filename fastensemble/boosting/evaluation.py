@@ -26,7 +26,7 @@ class KernelLoss:
         training, validation = task.total_weights
         self.caps = LossCap(task, training, of_training=True), LossCap(task, validation or 1)
         has_heavy_row = task.weights is not None and task.weights.max() > HEAVY_SHARE * training
-        may_run_away = validation > 0 and task.loss.kernel in STEEP_LOSSES
+        may_run_away = task.learning_rate > 1 or (validation > 0 and task.loss.kernel in STEEP_LOSSES)
         self.may_be_capped: bool | None = True if has_heavy_row or may_run_away else None  # until a call
 
     @property

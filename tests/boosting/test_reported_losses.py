@@ -77,6 +77,17 @@ def test_a_validation_loss_that_runs_away_counts_in_full():
     np.testing.assert_allclose([stage.validation_score for stage in told], expected, rtol=1e-4)
 
 
+def test_the_losses_of_a_fit_that_diverges_count_in_full():
+    X = np.random.default_rng(0).standard_normal((600, 3))
+    y = X[:, 0]
+    fitted = GradientBoostingRegressor(n_estimators=20, learning_rate=3.0)
+    fitted.fit(X[:400], y[:400], X_val=X[400:], y_val=y[400:])
+    squares = (np.array(list(fitted.staged_predict(X))) - y) ** 2
+    assert squares[-1].mean() > 1e9
+    np.testing.assert_allclose(fitted.train_score_, squares[:, :400].mean(axis=1), rtol=1e-4)
+    np.testing.assert_allclose(fitted.validation_score_, squares[:, 400:].mean(axis=1), rtol=1e-4)
+
+
 @pytest.mark.parametrize(("distance", "weight"), [(1e9, 1), (1e25, 1), (1e6, 100)])
 @pytest.mark.parametrize("alpha", [0.9, [0.2, 0.5]])
 def test_a_wild_training_target_counts_in_full(distance, weight, alpha):
