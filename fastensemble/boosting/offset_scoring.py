@@ -8,6 +8,9 @@ from typing import Any
 import sklearn
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from fastensemble.boosting.scoring import SCORER_NAME
+from fastensemble.parameters import CALLABLE, check_argument
+
 PREDICTING_METHODS = ("decision_function", "predict", "predict_log_proba", "predict_proba", "score")
 
 
@@ -17,6 +20,7 @@ def offset_scorer(scoring: str | Callable[..., float]) -> Callable[..., float]:
     scikit-learn's own scorers call `predict` with nothing but `X`. This one wraps any of them, given by name
     or as a callable, and asks metadata routing for `offset` and `sample_weight`.
     """
+    check_argument("scoring", scoring, CALLABLE | SCORER_NAME)  # a search turns a later error into NaN
     return OffsetScorer(sklearn.metrics.get_scorer(scoring))
 
 

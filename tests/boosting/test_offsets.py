@@ -227,3 +227,9 @@ def test_levels_are_ranked_by_what_the_offset_leaves_for_every_loss(kind):
 def test_another_librarys_argument_is_answered_with_ours(argument, advice):
     with pytest.raises(TypeError, match=f"{argument}.*{advice}"):
         GradientBoostingRegressor().fit([[0], [1]], [0, 1], **{argument: None})
+
+
+@pytest.mark.parametrize("scoring", [None, ["r2", "neg_mean_absolute_error"], {"fit": "r2"}, "rmse"])
+def test_what_is_not_one_scorer_is_refused_before_a_search_begins(scoring):
+    with pytest.raises(ValueError, match="scoring must be a function, or one of"):
+        offset_scorer(scoring)
