@@ -13,7 +13,8 @@ ADVICE_BY_ARGUMENTS = {
     ("early_stopping_rounds",): "Set the estimator's n_iter_no_change",
     ("categorical_feature", "cat_features"): "Set the estimator's categorical_features",
     ("init_model", "xgb_model"): "Set warm_start=True on the fitted estimator, and raise n_estimators",
-    ("callbacks", "verbose"): "Set the estimator's parameter of that name",
+    ("callbacks",): "To stop early, set the estimator's n_iter_no_change. Its callbacks are given a Stage",
+    ("verbose",): "Set the estimator's parameter of that name",
 }
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 

@@ -222,7 +222,12 @@ def test_levels_are_ranked_by_what_the_offset_leaves_for_every_loss(kind):
 
 @pytest.mark.parametrize(
     ("argument", "advice"),
-    [("eval_set", "X_val and y_val"), ("init_score", "offset"), ("eval_metric", "scoring")],
+    [
+        ("eval_set", "X_val and y_val"),
+        ("init_score", "offset"),
+        ("eval_metric", "scoring"),
+        ("callbacks", "n_iter_no_change"),
+    ],
 )
 def test_another_librarys_argument_is_answered_with_ours(argument, advice):
     with pytest.raises(TypeError, match=f"{argument}.*{advice}"):
