@@ -125,6 +125,16 @@ def exceeds_float_precision(numbers: NDArray[Any]) -> bool:
     return max(-float(low), float(high)) >= LARGEST_EXACT_INTEGER
 
 
+def extremes_of(numbers: NDArray[Any]) -> NDArray[Any]:
+    """The lowest and highest: of the huge numbers and of the others, as either may be a placeholder."""
+    ends = np.array([numbers.min(), numbers.max()])
+    if not exceeds_float_precision(ends):
+        return ends
+    is_huge = np.abs(numbers.astype(np.float64)) >= LARGEST_EXACT_INTEGER
+    parts = numbers[is_huge], numbers[~is_huge]
+    return np.array([end for part in parts if len(part) for end in (part.min(), part.max())])
+
+
 def with_gaps(column: Column, gaps: NDArray[np.bool_]) -> Column:
     """Put missing rows back between the rows of a column that was read without them."""
     if not gaps.any():

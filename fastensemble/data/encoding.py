@@ -16,6 +16,7 @@ from fastensemble.data.column import (
     TIME_KINDS,
     Column,
     exceeds_float_precision,
+    extremes_of,
     factorized,
 )
 from fastensemble.data.matrices import kernel_ready
@@ -144,8 +145,8 @@ class OriginSample(NamedTuple):
         A placeholder such as 2**63 - 1 or year 9999 has none, so it does not count even if it fills most
         rows. The result is rounded to a float64, so that it can be subtracted from floats exactly too.
         """
-        present, values = column.present_values(), sorted(self.values.tolist())
-        distinct = sorted({*values, present.min().item(), present.max().item()})
+        values = sorted(self.values.tolist())
+        distinct = sorted({*values, *extremes_of(column.present_values()).tolist()})
         close = {value for pair in pairwise(distinct) if pair[1] - pair[0] < _NEAR for value in pair}
         values = [value for value in values if value in close] or sorted(close) or [min(distinct, key=abs)]
         return int(float(values[len(values) // 2]))

@@ -111,6 +111,7 @@ def test_subtracting_the_origin_never_overflows():
     assert_array_equal(numbers(schema, np.array([[2.0**62], [np.inf]], dtype=np.float32)), [0, np.inf])
 
 
+@pytest.mark.parametrize("shift", [0, 777])  # whether any of the values is among the sampled rows
 @pytest.mark.parametrize("n_placeholders", [100, 100_000])
 @pytest.mark.parametrize(
     ("values", "placeholder"),
@@ -119,11 +120,15 @@ def test_subtracting_the_origin_never_overflows():
         (np.arange(8), -(2**63)),
         (np.arange(8, dtype=np.uint64), 2**64 - 1),
         (2**60 + np.arange(8), -1),
+        (-(2**60) + np.arange(8), 0),
+        (np.append(np.arange(1, 8), 10**18), 0),
         (np.datetime64(START, "us") + np.arange(8).astype("m8[us]"), np.datetime64("9999-12-31")),
     ],
 )
-def test_a_placeholder_in_most_rows_does_not_merge_the_other_values(values, placeholder, n_placeholders):
+def test_a_placeholder_in_most_rows_does_not_merge_the_other_values(
+    values, placeholder, n_placeholders, shift
+):
     X = np.append(values, np.full(n_placeholders, placeholder, values.dtype))[:, None]
-    y = np.minimum(np.arange(len(X)), 8)
+    X, y = np.roll(X, shift), np.roll(np.minimum(np.arange(len(X)), 8), shift)
     for arguments in [(X, y), (fe.Batches([(X[:50], y[:50]), (X[50:], y[50:])]),)]:
         assert_array_equal(fe.DecisionTreeClassifier().fit(*arguments).predict(X), y)

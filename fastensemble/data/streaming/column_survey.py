@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.data.column import NOTHING, NUMBERS, TEXT, Column, factorized, with_indices
+from fastensemble.data.column import NOTHING, NUMBERS, TEXT, Column, extremes_of, factorized, with_indices
 from fastensemble.data.encoding import Encoding, OriginSample, learn_encoding, may_need_origin
 from fastensemble.data.streaming.pieces import all_missing, joined, plain, rows_of
 
@@ -48,7 +48,7 @@ class Tally(NamedTuple):
 class ColumnPart(NamedTuple):
     """One batch of a column. A categorical one has `levels`, and any other has the rest.
 
-    extremes : the lowest and highest values of integers, and otherwise any one. They carry kind and dtype.
+    extremes : what `extremes_of` gives for integers, and otherwise any value. They carry kind and dtype.
     tally    : of the rows of positive weight, or None if they are too varied to need one.
     """
 
@@ -84,8 +84,7 @@ def column_part(
     if column.values.dtype.kind == "f":
         extremes = np.zeros(1, column.values.dtype)
     else:
-        values = column.present_values()
-        extremes = np.array([values.min(), values.max()])
+        extremes = extremes_of(column.present_values())
     return ColumnPart(n_rows, column.kind, origin, None, Column(column.kind, extremes), sample, tally)
 
 
@@ -128,7 +127,7 @@ class ColumnSurvey:
             self.codes.append(np.broadcast_to(np.int8(0), part.n_rows))
         else:
             ends = joined([self.extremes or part.extremes, part.extremes]).values
-            self.extremes = Column(part.kind, np.array([ends.min(), ends.max()]))
+            self.extremes = Column(part.kind, extremes_of(ends))
             self.tallies = None if self.tallies is None or part.tally is None else [*self.tallies, part.tally]
             if self.tallies and sum(len(each.counts) for each in self.tallies) > 2 * MAX_TALLIED:
                 self._merge_tallies()
