@@ -101,6 +101,7 @@ def test_a_partition_has_one_type_in_all_the_paths(tmp_path, monkeypatch, values
     table = ds.dataset(root, partitioning=keys).to_table()
     expected = clone(MODEL).fit(table.drop_columns("y"), table["y"])
     monkeypatch.chdir(root)
+    monkeypatch.setenv("HOME", str(tmp_path))
     files = [path.relative_to(root) for path in sorted(root.rglob("*.parquet"))]
     for source in (
         root,
@@ -108,10 +109,25 @@ def test_a_partition_has_one_type_in_all_the_paths(tmp_path, monkeypatch, values
         root.as_uri(),
         ".",
         "../above=1",
+        "~/above=1",
         files,
         [path.parent for path in files],
     ):
         assert_same_model(fitted(source), expected)
+
+
+@pytest.mark.parametrize("keys", [("01", "1"), ("0x10", "16"), ("caf%E8", "caf%E9")])
+def test_partitions_with_different_names_stay_apart(tmp_path, keys):
+    for y, key in enumerate(keys):
+        (tmp_path / f"key={key}").mkdir()
+        pq.write_table(pa.table({"y": [y] * 50}), tmp_path / f"key={key}" / "rows.parquet")
+    batches = fe.Batches(tmp_path, target="y")
+    assert fe.DecisionTreeClassifier().fit(batches).predict(batches).tolist() == [0] * 50 + [1] * 50
+
+
+def test_a_folder_that_a_listed_path_leaves_again_is_no_column(files, tmp_path):
+    (tmp_path / "key=1").mkdir()
+    assert_same_model(fitted([tmp_path / "key=1" / ".."]), fitted(files))
 
 
 def test_a_dataset_keeps_its_filter_and_its_types(files):

@@ -48,29 +48,40 @@ def _files_with_keys(source: Any) -> Iterator[tuple[Any, dict[Name, Any]]]:
     """
     is_list = isinstance(source, list | tuple)
     files: list[tuple[Any, dict[str, str]]] = []
-    for path in map(os.fspath, source if is_list else [source]):
+    for path in map(os.path.expanduser, source if is_list else [source]):
         if "://" not in path and not os.path.exists(path):
             raise FileNotFoundError(f"There is no Parquet file or folder {path!r}.")
         if broken := [str(link) for link in Path(path).rglob("[!._]*") if not link.exists()]:
             raise FileNotFoundError(f"{broken[0]!r} links to no file, so its rows would be left out.")
         with _reading(repr(path)):
             fragments = list(ds.dataset(path).get_fragments())
-            root = PurePath(FileSystem.from_uri(path)[1] if "://" in path else path)
+            root = _parts(FileSystem.from_uri(path)[1] if "://" in path else path)
         for fragment in fragments:
-            folders = PurePath(fragment.path).parts[0 if is_list else len(root.parts) : -1]
+            folders = _parts(fragment.path)[0 if is_list else len(root) : -1]
             pairs = [folder.split("=", 1) for folder in folders if "=" in folder]
-            files.append((fragment, {unquote(key): unquote(text) for key, text in pairs}))
+            files.append((fragment, {_decoded(key): _decoded(text) for key, text in pairs}))
     names = {name for _, keys in files for name in keys}
     values = {name: _key_values([keys.get(name, NULL_FOLDER) for _, keys in files]) for name in names}
     for index, (fragment, keys) in enumerate(files):
         yield fragment, {name: values[name][index] for name in keys}
 
 
+def _parts(path: str) -> tuple[str, ...]:
+    """Without the folders that `..` leaves again."""
+    return PurePath(os.path.normpath(path)).parts
+
+
+def _decoded(text: str) -> str:
+    """Bytes that are no UTF-8 stay distinct, as in any column of bytes."""
+    return unquote(text, errors="backslashreplace")
+
+
 def _key_values(texts: list[str]) -> Any:
-    """Categories: integers if they all are, as PyArrow infers them."""
+    """Categories: integers if they all are, as PyArrow infers them, unless that merges "01" and "1"."""
     values = pa.array([None if text == NULL_FOLDER else text for text in texts], pa.string())
     with suppress(pa.ArrowInvalid):
-        values = values.cast(pa.int32())
+        if len((integers := values.cast(pa.int32())).unique()) == len(values.unique()):
+            values = integers
     return values.dictionary_encode()
 
 
