@@ -31,6 +31,7 @@ class Column(NamedTuple):
     indices  : the slot of each row, or -1 for missing.
     slots    : the slot of each entry of `values`.
     merged   : the words for the column, if rounding to float64 has made distinct values equal.
+    exact    : the entries of `values` that are not missing as they were given, if they fit no 64-bit type.
     """
 
     kind: str
@@ -40,6 +41,7 @@ class Column(NamedTuple):
     indices: NDArray[Any] | None = None
     slots: NDArray[Any] | None = None
     merged: str | None = None
+    exact: NDArray[Any] | None = None
 
     @property
     def n_rows(self) -> int:

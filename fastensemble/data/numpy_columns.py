@@ -158,10 +158,12 @@ def _read_numbers(values: NDArray[Any], subject: str) -> Column:
     if not exceeds_float_precision(floats) or all(isinstance(value, float) for value in values):
         return Column(NUMBERS, floats)
     missing = np.isnan(floats)
-    given = values[~missing].tolist()
-    stored = exact_numbers(given)
-    are_merged = stored.dtype.kind == "f" and len(np.unique(stored)) < len(set(given))
-    return with_gaps(Column(NUMBERS, stored, merged=subject if are_merged else None), missing)
+    given = values[~missing]
+    column = Column(NUMBERS, exact_numbers(given.tolist()))
+    if column.values.dtype.kind == "f":
+        are_merged = len(np.unique(column.values)) < len(set(given))
+        column = column._replace(merged=subject if are_merged else None, exact=given)
+    return with_gaps(column, missing)
 
 
 def _read_time_objects(values: NDArray[Any], kind: str, subject: str) -> Column:

@@ -328,3 +328,36 @@ def test_several_targets_may_be_sparse_or_a_record_batch():
         for table in (fe.Batches([(rows, y)]), fe.BinnedTable(rows, y)):
             np.testing.assert_array_equal(tree.fit(table).predict(rows), labels)
     assert fe.BinnedTable(rows, named).y.column_names == ["a", "b"]
+
+
+@pytest.mark.parametrize("repeats", [1, 70])
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [[10**20 + 1, 10**20 + 2, 0]],
+        [[10**20, 0], [10**20 + 1]],
+        [[2**63 + 1, 2**63 + 2], [-1]],
+        [[-1], [2**63 + 1], [2**63 + 2]],
+        [[2**64 - 1], [2**64]],
+    ],
+)
+def test_integers_that_rounding_would_merge_are_no_labels_or_categories(parts, repeats):
+    parts = [part * repeats for part in parts]
+    as_targets = fe.Batches([(np.array(part, float)[:, None], part) for part in parts])
+    for source in (as_targets, fe.BinnedTable(as_targets)):
+        with pytest.raises(ValueError, match=r"y holds huge numbers.*text"):
+            fe.DecisionTreeClassifier().fit(source)
+    as_features = fe.Batches([(pd.DataFrame({"x": part}, dtype=object), [0] * len(part)) for part in parts])
+    with pytest.raises(ValueError, match=r"Column 'x' holds huge numbers.*text"):
+        fe.DecisionTreeClassifier(categorical_features=["x"]).fit(as_features)
+    y = [value for part in parts for value in part]
+    expected = fe.DecisionTreeRegressor(random_state=0).fit(np.array(y, float)[:, None], y)
+    assert_same_model(fe.DecisionTreeRegressor(random_state=0).fit(as_targets), expected)
+
+
+def test_huge_integers_that_stay_apart_are_labels_and_categories():
+    ids = [10**20 + 1, -1, 2**63 + 1, 3 * 10**20 + 1] * 40
+    X, model = pd.DataFrame({"x": ids}), fe.DecisionTreeClassifier(categorical_features=["x"], random_state=0)
+    found = clone(model).fit(fe.Batches(list(zip(cut(X, [1, 2, 3]), cut(ids, [1, 2, 3]), strict=True))))
+    assert_same_model(found, model.fit(X, ids))
+    np.testing.assert_array_equal(found.classes_, model.classes_, strict=True)

@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastensemble.data.column import NOTHING, NUMBERS, TEXT, Column, extremes_of, factorized, with_indices
+from fastensemble.data.column import (
+    NOTHING,
+    NUMBERS,
+    TEXT,
+    Column,
+    exceeds_float_precision,
+    extremes_of,
+    factorized,
+    with_indices,
+)
 from fastensemble.data.encoding import Encoding, OriginSample, learn_encoding, may_need_origin
 from fastensemble.data.streaming.pieces import all_missing, joined, plain, rows_of
 
@@ -75,7 +84,7 @@ def column_part(
         return ColumnPart(n_rows, NOTHING, sample=all_missing(len(sampled)))
     origin = OriginSample.of(column, first_row) if may_need_origin(column) else None
     if column.kind == TEXT or is_categorical or (is_categorical is None and column.indices is not None):
-        return ColumnPart(n_rows, column.kind, origin, levels=factorized(column))
+        return ColumnPart(n_rows, column.kind, origin, levels=factorized(column)._replace(exact=column.exact))
     column, tally = plain(column), None
     sample = rows_of(column, sampled)
     if tallies and not _is_varied(column):
@@ -99,7 +108,8 @@ def _is_varied(column: Column) -> bool:
 class ColumnSurvey:
     """`codes` number the levels in the order of their arrival, until `encoding` has ordered them.
 
-    `tallies` become None once the column has too many distinct values.
+    `tallies` become None once the column has too many distinct values. `exact` has the levels of the batches
+    with huge integers, which the type that holds all the batches may round.
     """
 
     subject: str
@@ -111,6 +121,7 @@ class ColumnSurvey:
     levels: list[Column] = field(default_factory=list)
     arrivals: dict[Any, int] = field(default_factory=dict)
     codes: list[NDArray[Any]] = field(default_factory=list)
+    exact: set[Any] = field(default_factory=set)
 
     def add(self, part: ColumnPart) -> None:
         if part.kind != NOTHING:
@@ -156,7 +167,10 @@ class ColumnSurvey:
     def _summary(self) -> Column:
         """A short column that gets the same encoding as the whole one."""
         if self.levels:
-            return with_indices(joined(self.levels), np.arange(len(self.arrivals)))
+            levels = with_indices(joined(self.levels), np.arange(len(self.arrivals)))
+            if levels.values.dtype.kind == "f" and len(set(map(float, self.exact))) < len(self.exact):
+                return levels._replace(merged=self.subject)
+            return levels
         return self.extremes or all_missing(1)
 
     def _arrival_codes(self, column: Column) -> NDArray[Any]:
@@ -166,6 +180,10 @@ class ColumnSurvey:
         if column.kind not in (NUMBERS, TEXT):
             fraction = np.zeros(len(keys)) if distinct.fraction is None else distinct.fraction
             keys = list(zip(keys, fraction.tolist(), strict=True))
+        elif column.exact is not None:
+            self.exact.update(column.exact)
+        elif distinct.values.dtype.kind in "iu" and exceeds_float_precision(distinct.values):
+            self.exact.update(keys)
         new = {key: at for at, key in enumerate(keys) if key not in self.arrivals}
         if new:
             self.levels.append(rows_of(distinct, np.array(list(new.values()))))

@@ -8,7 +8,7 @@ from narwhals.dependencies import get_pyarrow
 from numpy.typing import NDArray
 from scipy import sparse
 
-from fastensemble.data.column import NUMBERS, TEXT, Column
+from fastensemble.data.column import NUMBERS, TEXT, Column, exceeds_float_precision
 from fastensemble.data.frame_columns import read_series
 from fastensemble.data.numpy_columns import read_array
 from fastensemble.data.sources import Label, as_array, open_frame
@@ -45,10 +45,16 @@ class JoinedVectors:
         start, self.n_rows = self.n_rows, self.n_rows + len(vectors.arrays[0])
         for index, part in enumerate(vectors.arrays):
             array = self.arrays[index]
-            array = array.astype(common_dtype([array[:start], part]), copy=False)
+            array = array.astype(self._dtype_for([array[:start], part]), copy=False)
             if len(array) < self.n_rows:
                 array.resize(self.n_rows + start // 4, refcheck=False)
             array[start : self.n_rows], self.arrays[index] = part, array
+
+    def _dtype_for(self, arrays: list[NDArray[Any]]) -> np.dtype[Any]:
+        """Huge integers are not rounded here, because a lone column may be of labels."""
+        dtype, integers = common_dtype(arrays), (each for each in arrays if each.dtype.kind in "iu")
+        rounds = dtype.kind == "f" and len(self.arrays) == 1 and any(map(exceeds_float_precision, integers))
+        return np.dtype(object) if rounds else dtype
 
     def whole(self) -> Any:
         """As a user would pass them: None, a vector, a matrix or a frame."""
@@ -95,7 +101,9 @@ def read_vectors(values: Any, name: str, n_rows: int) -> Vectors | None:
         columns = [read_array(each, name) for each in (array.T if array.ndim == 2 else [array])]
     require_rows(count_of(values), name, n_rows)
     arrays = [_values_of(column, name) for column in columns]
-    if isinstance(values, np.ndarray) and values.dtype.kind == "U":
+    if len(columns) == 1 and columns[0].exact is not None:  # labels, which rounding could merge
+        arrays = [columns[0].by_row(columns[0].exact, 0)]
+    elif isinstance(values, np.ndarray) and values.dtype.kind == "U":
         arrays = [array.astype(values.dtype) for array in arrays]  # which `classes_` will have
     elif isinstance(values, list | tuple) and [column.kind for column in columns] == [TEXT]:
         arrays = [fixed_width(arrays[0])]
