@@ -178,3 +178,12 @@ def test_some_rows_have_the_partial_dependence_of_their_values(table, rows):
         for each in (table[rows], X.iloc[rows])
     )
     np.testing.assert_array_equal(found.individual, expected.individual)
+
+
+def test_a_checkpoint_is_refused_for_a_table_with_other_edges(tmp_path):
+    weights = np.arange(len(X)) % 3
+    model, table = clone(MODEL).set_params(checkpoint=tmp_path / "fit.ckpt"), fe.BinnedTable(X, Y, weights)
+    clone(model).set_params(callbacks=[lambda stage: True]).fit(table)
+    with pytest.raises(ValueError, match="another table X"):
+        model.fit(fe.BinnedTable(X, Y), sample_weight=weights)
+    assert_same_model(model.fit(fe.BinnedTable(X, Y, weights)), clone(MODEL).fit(X, Y, weights))

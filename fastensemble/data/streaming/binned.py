@@ -132,7 +132,10 @@ class BinnedTable(LargeTable):
         by_column, streamed = dict(zip(numeric, found, strict=True)), table.matrix
         features = Features.of([each for at in numeric for each in numeric_features(at, by_column[at])])
         streamed.bins_of(features, np.arange(len(features)))  # which fills streamed.bins
-        matrix = BinnedMatrix(schema, max_bins, by_column, streamed.bins, source.directory, streamed.checksum)
+        checksum = streamed.checksum
+        if present is not table:  # the edges depend on which rows had weight
+            checksum = hashlib.sha256(checksum.encode() + np.packbits(weights == 0).tobytes()).hexdigest()
+        matrix = BinnedMatrix(schema, max_bins, by_column, streamed.bins, source.directory, checksum)
         self._schema, self._table = schema, replace(table, matrix=matrix)
 
     @property
