@@ -361,3 +361,10 @@ def test_huge_integers_that_stay_apart_are_labels_and_categories():
     found = clone(model).fit(fe.Batches(list(zip(cut(X, [1, 2, 3]), cut(ids, [1, 2, 3]), strict=True))))
     assert_same_model(found, model.fit(X, ids))
     np.testing.assert_array_equal(found.classes_, model.classes_, strict=True)
+
+
+def test_labels_of_bytes_are_refused_as_in_memory():
+    labels = LABELS.astype(bytes)
+    for arguments in [(X, labels), (fe.Batches(in_batches(X, labels)),), (fe.BinnedTable(X, labels),)]:
+        with pytest.raises(ValueError, match="y holds bytes"):
+            fe.DecisionTreeClassifier().fit(*arguments)
