@@ -221,3 +221,23 @@ def test_bad_input_gets_the_usual_error_and_changes_nothing(processes):
 def test_a_collection_is_not_taken_for_batches(attempt, error, message):
     with pytest.raises(error, match=message):
         attempt(in_parts(mixed_frame(regressor())[0], [9]))
+
+
+@pytest.mark.parametrize(
+    "typed_parts",
+    [
+        [([], float), ([1, 2], int)],
+        [([], float), ([2**60 + 1, 2**60 + 2], int)],
+        [([0], int), ([2**63 + 1, 2**63 + 2], np.uint64)],
+        [(["a", "b"], "category"), (["b", "c"], object)],
+        [([1, 2], "category"), ([2.0, 3.0], "category")],
+    ],
+)
+def test_the_partitions_of_the_labels_may_differ_in_type(typed_parts):
+    parts = [pd.Series(values * 20, dtype=dtype) for values, dtype in typed_parts]
+    labels = [label for values, _ in typed_parts for label in values * 20]
+    y = dd.from_map(parts.__getitem__, range(len(parts)), meta=parts[0][:0], enforce_metadata=False)
+    X = np.arange(len(labels))[:, None]
+    found, expected = classifier().fit(in_parts(X, [7]), y), classifier().fit(X, labels)
+    assert list(map(repr, found.classes_.tolist())) == list(map(repr, expected.classes_.tolist()))
+    np.testing.assert_array_equal(found.predict_proba(X), expected.predict_proba(X))

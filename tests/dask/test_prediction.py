@@ -68,6 +68,11 @@ def test_offsets_are_matched_to_rows_however_they_are_cut():
     assert_lazy_twin(model.predict(table, offset=0.5), model.predict(X, offset=0.5))
     with pytest.raises(ValueError, match="400 rows, but offset has 401"):
         model.predict(table, offset=np.zeros(401)).compute(scheduler="sync")
+    with pytest.raises(ValueError, match="offset is missing"):
+        model.predict(table, offset=np.ma.masked_greater(offset, 0.9)).compute(scheduler="sync")
+    for scalar in (table["size"].mean(), in_parts(offset, [1]).mean()):
+        with pytest.raises(TypeError, match="Dask scalar"):
+            model.predict(table, offset=scalar)
 
 
 def test_predictions_can_become_a_column_of_the_frame():

@@ -11,7 +11,7 @@ import numpy as np
 from dask.delayed import Delayed, delayed
 
 from fastensemble.backends.dask.partitions import concatenated, partitions_of, require_table
-from fastensemble.data.sources import is_collection, open_frame
+from fastensemble.data.sources import as_array, is_collection, open_frame
 
 BY_ROW = ("offset",)  # the options that may have a value for each row
 
@@ -94,7 +94,7 @@ def _cut(name: str, vector: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]
         raise ValueError(f"X has {ends[-1]} rows, but {name} has {len(vector)}. Give one value for each row.")
     if open_frame(vector):  # whose columns are matched by name
         return [vector[start:stop] for start, stop in pairwise([0, *ends.tolist()])]
-    return np.split(np.asarray(vector), ends[:-1])
+    return np.split(as_array(vector, name), ends[:-1])
 
 
 def _shape_of_row(vector: Any) -> tuple[int, ...]:
