@@ -32,6 +32,7 @@ class Column(NamedTuple):
     slots    : the slot of each entry of `values`.
     merged   : the words for the column, if rounding to float64 has made distinct values equal.
     exact    : the entries of `values` that are not missing as they were given, if they fit no 64-bit type.
+    inferred : whether floats came from objects or decimals, which are integers if a huge one is among them.
     """
 
     kind: str
@@ -42,6 +43,7 @@ class Column(NamedTuple):
     slots: NDArray[Any] | None = None
     merged: str | None = None
     exact: NDArray[Any] | None = None
+    inferred: bool = False
 
     @property
     def n_rows(self) -> int:

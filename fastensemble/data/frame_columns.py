@@ -153,7 +153,7 @@ def read_narwhals(series: nw.Series[Any], subject: str) -> Column:
         # Only the cast through text rounds as Python does, so that every container agrees.
         floats = series.cast(nw.String).cast(nw.Float64).to_numpy()
         if not exceeds_float_precision(floats):
-            return Column(NUMBERS, floats)
+            return Column(NUMBERS, floats, inferred=True)
     return read_list(series.to_list(), subject)
 
 

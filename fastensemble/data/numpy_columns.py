@@ -156,7 +156,7 @@ def _read_numbers(values: NDArray[Any], subject: str) -> Column:
         return Column(NUMBERS, inferred)
     floats = inferred.astype(np.float64, copy=False)
     if not exceeds_float_precision(floats) or all(isinstance(value, float) for value in values):
-        return Column(NUMBERS, floats)
+        return Column(NUMBERS, floats, inferred=True)
     missing = np.isnan(floats)
     given = values[~missing]
     column = Column(NUMBERS, exact_numbers(given.tolist()))

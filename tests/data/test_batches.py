@@ -368,3 +368,19 @@ def test_labels_of_bytes_are_refused_as_in_memory():
     for arguments in [(X, labels), (fe.Batches(in_batches(X, labels)),), (fe.BinnedTable(X, labels),)]:
         with pytest.raises(ValueError, match="y holds bytes"):
             fe.DecisionTreeClassifier().fit(*arguments)
+
+
+@pytest.mark.parametrize("categorical", [None, ["id"]])
+@pytest.mark.parametrize("are_decimals", [False, True])
+def test_a_batch_of_small_ids_does_not_round_the_huge_ones_of_another(are_decimals, categorical):
+    ids = [1, 2, None] * 30 + [2**60 + 1, 2**60 + 2] * 50
+    y = [0, 0, 1] * 30 + [2, 3] * 50
+    if are_decimals:
+        table = pa.table({"id": pa.array(ids, pa.decimal128(20))})
+    else:
+        table = pd.DataFrame({"id": [np.nan if each is None else each for each in ids]}, dtype=object)
+    model = fe.DecisionTreeClassifier(categorical_features=categorical, random_state=0)
+    batches = fe.Batches(list(zip(cut(table, [90]), cut(y, [90]), strict=True)))
+    found = clone(model).fit(batches)
+    assert_same_model(found, model.fit(table, y))
+    assert found.predict(batches).tolist() == y

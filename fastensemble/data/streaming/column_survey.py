@@ -82,6 +82,8 @@ def column_part(
     n_rows = column.n_rows
     if column.is_empty():
         return ColumnPart(n_rows, NOTHING, sample=all_missing(len(sampled)))
+    if column.inferred:
+        column = _as_integers_if_whole(column)
     origin = OriginSample.of(column, first_row) if may_need_origin(column) else None
     if column.kind == TEXT or is_categorical or (is_categorical is None and column.indices is not None):
         return ColumnPart(n_rows, column.kind, origin, levels=factorized(column)._replace(exact=column.exact))
@@ -95,6 +97,15 @@ def column_part(
     else:
         extremes = extremes_of(column.present_values())
     return ColumnPart(n_rows, column.kind, origin, None, Column(column.kind, extremes), sample, tally)
+
+
+def _as_integers_if_whole(column: Column) -> Column:
+    """As floats, they would round the huge integers of another batch."""
+    missing = column.missing_values()
+    values = np.where(missing, 0, column.values)
+    if exceeds_float_precision(values) or (values != np.floor(values)).any():
+        return column
+    return column._replace(values=values.astype(np.int64), missing=missing)
 
 
 def _is_varied(column: Column) -> bool:
