@@ -13,7 +13,7 @@ from fastensemble.boosting.rounds import Losses, Verdict
 from fastensemble.boosting.task import BoostingRows, Rows, huber_delta, huber_rows
 
 HEAVY_SHARE = 1 / 32  # of the weight, from which an ordinary loss of one row can reach the cap
-STEEP_LOSSES = ("exponential", "gamma", "tweedie")  # which grow exponentially for a row that is not fitted
+STEEP_LOSSES = ("exponential", "poisson", "gamma", "tweedie")  # exponential in the score of an unfitted row
 ROUNDING = 1e-4  # by which sums on two scales may differ
 
 

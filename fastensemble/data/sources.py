@@ -166,6 +166,8 @@ def without_index(frame: Any) -> Any:
 
 def as_array(values: Any, name: str) -> NDArray[Any]:
     """Convert to NumPy without turning numbers into text, rounding large integers or losing a mask."""
+    if is_collection(values):
+        values = values.compute()
     if isinstance(values, np.ma.MaskedArray) and (values.dtype.names or np.ma.is_masked(values)):
         return values
     if not isinstance(values, list | tuple):

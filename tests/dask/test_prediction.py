@@ -70,6 +70,8 @@ def test_offsets_are_matched_to_rows_however_they_are_cut():
         model.predict(table, offset=np.zeros(401)).compute(scheduler="sync")
     with pytest.raises(ValueError, match="offset is missing"):
         model.predict(table, offset=np.ma.masked_greater(offset, 0.9)).compute(scheduler="sync")
+    with pytest.raises(ValueError, match="offset is missing"):
+        model.predict(X, offset=da.from_array(np.ma.masked_greater(offset, 0.9)))
     for scalar in (table["size"].mean(), in_parts(offset, [1]).mean()):
         with pytest.raises(TypeError, match="Dask scalar"):
             model.predict(table, offset=scalar)
