@@ -25,7 +25,7 @@ SAMPLE_KEY = key_for(0, "edges")  # not of the seed, so that a table has the sam
 MIN_SAMPLED_VALUES = 64  # besides the commonest one; with fewer, the whole column is read
 # In a very wide table, columns that are nearly all zero share this many bins, or histograms would not fit.
 SHARED_BINS, FEWEST_BINS, NEARLY_ALL = 2**17, 15, 0.9
-GROUP_CELLS = 2**18  # sorted in one task
+FEWEST_CELLS, MOST_CELLS = 2**15, 2**18  # sorted in one task
 
 
 def edges_for(values: NDArray[Any], counts: NDArray[Any], max_bins: int) -> Edges:
@@ -60,7 +60,7 @@ def edges_of_rows(
     """From a sample, the columns with too few values are left out."""
     n_rows = table.n_rows if isinstance(rows, slice) else len(rows)
     dense = [at for at in positions if not table.is_sparse or at in table.columns]
-    size = max(GROUP_CELLS // n_rows, 1)
+    size = max(min(max(-(-len(dense) // n_threads), FEWEST_CELLS // n_rows), MOST_CELLS // n_rows), 1)
     groups = [(_sorted_dense, dense[first : first + size]) for first in range(0, len(dense), size)]
     if len(dense) < len(positions):
         groups.append((_sorted_sparse, [at for at in positions if at not in table.columns]))
