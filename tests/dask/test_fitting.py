@@ -236,7 +236,7 @@ def test_a_collection_is_not_taken_for_batches(attempt, error, message):
 def test_the_partitions_of_the_labels_may_differ_in_type(typed_parts):
     parts = [pd.Series(values * 20, dtype=dtype) for values, dtype in typed_parts]
     labels = [label for values, _ in typed_parts for label in values * 20]
-    y = dd.from_map(parts.__getitem__, range(len(parts)), meta=parts[0][:0], enforce_metadata=False)
+    y = dd.from_map(lambda at: parts[at], range(len(parts)), meta=parts[0][:0], enforce_metadata=False)
     X = np.arange(len(labels))[:, None]
     found, expected = classifier().fit(in_parts(X, [7]), y), classifier().fit(X, labels)
     assert list(map(repr, found.classes_.tolist())) == list(map(repr, expected.classes_.tolist()))
