@@ -1,8 +1,13 @@
+import signal
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.oracle", "tests.kernels.guards", "tests.behaviour.estimators")
+
+# A shell's background job ignores Ctrl-C, and the tests that press it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # The first example may have to compile kernels, so nothing is judged by the clock.
 settings.register_profile(
