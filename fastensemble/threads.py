@@ -5,13 +5,15 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import cache
 from itertools import repeat
 from typing import TypeVar
 
 import joblib
+
+from fastensemble_kernels.pool import thread_pool
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -55,7 +57,7 @@ def map_in_threads(function: Callable[[T], R], items: Sequence[T], n_threads: in
                 except BaseException as error:
                     errors[index] = error
 
-    with ThreadPoolExecutor(n_helpers, "fastensemble") as pool:
+    with thread_pool(n_helpers) as pool:
         try:
             for _ in range(n_helpers):
                 pool.submit(work)
@@ -79,7 +81,7 @@ def map_interruptibly(
 
     if n_threads == 1:
         return [function(item, stop_if_abandoned) for item in items]
-    with ThreadPoolExecutor(n_threads, "fastensemble") as pool:
+    with thread_pool(n_threads) as pool:
         try:
             return list(pool.map(function, items, repeat(stop_if_abandoned)))
         finally:

@@ -1,7 +1,6 @@
 """One fit of a boosting estimator: bin the table, boost each member, and put the model together."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
@@ -34,6 +33,7 @@ from fastensemble.model.ensemble import TreeEnsemble
 from fastensemble.randomness import key_for
 from fastensemble.threads import map_interruptibly, thread_count
 from fastensemble_kernels.cpu.links import SORTED
+from fastensemble_kernels.pool import thread_pool
 
 SIDE_BY_SIDE_CELLS = 8_000_000  # rows times features, up to which members get threads of their own
 
@@ -155,7 +155,7 @@ class Fitting:
             runs, boosters = [each.run for each in members], [each.booster for each in members]
             for _ in range(sum(len(run.history.trees) for run in runs)):  # those from a checkpoint
                 on_round()
-            pool = stack.enter_context(ThreadPoolExecutor(at_once, "fastensemble"))
+            pool = stack.enter_context(thread_pool(at_once))
             map_members: Any = pool.map if at_once > 1 else map
             while unfinished := [each for each in members if not each.run.is_done]:
                 for _ in map_members(Running.advance, unfinished):

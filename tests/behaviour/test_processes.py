@@ -216,9 +216,6 @@ def test_ctrl_c_stops_a_fit_within_a_second_and_leaves_nothing_behind(model, sha
     with ctrl_c_after(0.3 + X.size / 2e7) as pressed, pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
     assert time.process_time() - pressed[0] < 1.0 * model.n_jobs
-    if hasattr(model, "algorithm"):  # each round starts a pool, which cannot wait for a thread being started
-        for thread in set(threading.enumerate()) - threads:
-            thread.join(1)
     assert set(threading.enumerate()) <= threads
     with pytest.raises(NotFittedError):
         model.predict(X)

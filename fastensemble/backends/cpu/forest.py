@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from fastensemble_kernels.cpu.forest.random_cuts import SEARCH_LANES
 from fastensemble_kernels.cpu.forest.tiny import TINY, TINY_ROOM
 from fastensemble_kernels.cpu.heap import Heap
 from fastensemble_kernels.layout import MAX_BINS, Bins
+from fastensemble_kernels.pool import thread_pool
 from fastensemble_kernels.structs import Records, allocate
 
 SPARE_ROWS = 2**15
@@ -42,7 +42,7 @@ def grow_forest(
             own.bed = bed
         return tree
 
-    with ThreadPoolExecutor(n_threads, "fastensemble") as pool:
+    with thread_pool(n_threads) as pool:
         try:
             yield from pool.map(grow, orders)
         finally:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from fastensemble_kernels.intrinsics import atomic_add, atomic_load, call, compare_and_swap
 from fastensemble_kernels.jit import inner, kernel
+from fastensemble_kernels.pool import thread_pool
 from fastensemble_kernels.structs import Struct, allocate
 
 UNCLAIMED, FINISHED, DISMISSED = 0, 8, 16  # a cache line apart
@@ -92,21 +93,18 @@ def new_team(size: int) -> Team:
 
 @contextmanager
 def staffed(team: Team) -> Iterator[None]:
-    dismissed, helpers = threading.Event(), []
+    dismissed = threading.Event()
 
     def help_out(worker: int) -> None:
         while not dismissed.is_set():
             help_until_idle(team, worker)
             dismissed.wait(NAP_SECONDS)
 
-    try:
-        for worker in range(1, team.size):
-            helper = threading.Thread(target=help_out, args=(worker,), name="fastensemble")
-            helper.start()
-            helpers.append(helper)
-        yield
-    finally:
-        dismissed.set()
-        team.counters[DISMISSED] = 1
-        for helper in helpers:
-            helper.join()
+    with thread_pool(team.size) as pool:
+        try:
+            for worker in range(1, team.size):
+                pool.submit(help_out, worker)
+            yield
+        finally:
+            dismissed.set()
+            team.counters[DISMISSED] = 1
