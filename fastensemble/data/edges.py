@@ -60,7 +60,7 @@ def edges_of_rows(
     """From a sample, the columns with too few values are left out."""
     n_rows = table.n_rows if isinstance(rows, slice) else len(rows)
     dense = [at for at in positions if not table.is_sparse or at in table.columns]
-    size = max(min(max(-(-len(dense) // n_threads), FEWEST_CELLS // n_rows), MOST_CELLS // n_rows), 1)
+    size = _columns_per_task(len(dense), n_rows, n_threads)
     groups = [(_sorted_dense, dense[first : first + size]) for first in range(0, len(dense), size)]
     if len(dense) < len(positions):
         groups.append((_sorted_sparse, [at for at in positions if at not in table.columns]))
@@ -73,6 +73,13 @@ def edges_of_rows(
 
     by_group = map_in_threads(group_edges, groups, n_threads)
     return {position: edges for found in by_group for position, edges in found.items()}
+
+
+def _columns_per_task(n_columns: int, n_rows: int, n_threads: int) -> int:
+    even_share = -(-n_columns // n_threads)
+    fewest, most = FEWEST_CELLS // n_rows, MOST_CELLS // n_rows
+    bounded_share = min(max(even_share, fewest), most)
+    return max(bounded_share, 1)  # one column alone may have more than the most cells
 
 
 def edges_of_tally(
