@@ -129,6 +129,11 @@ def exceeds_float_precision(numbers: NDArray[Any]) -> bool:
     return max(-float(low), float(high)) >= LARGEST_EXACT_INTEGER
 
 
+def has_huge_integers(values: Any) -> bool:
+    """Whether an array or a series is of integers that float64 may round."""
+    return values.dtype.kind in "iu" and exceeds_float_precision(np.asarray(values))
+
+
 def extremes_of(numbers: NDArray[Any]) -> NDArray[Any]:
     """The lowest and highest: of the huge numbers and of the others, as either may be a placeholder."""
     ends = np.array([numbers.min(), numbers.max()])

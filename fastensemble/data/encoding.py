@@ -18,6 +18,7 @@ from fastensemble.data.column import (
     exceeds_float_precision,
     extremes_of,
     factorized,
+    has_huge_integers,
 )
 from fastensemble.data.matrices import kernel_ready
 from fastensemble.data.numpy_columns import exact_numbers
@@ -75,8 +76,7 @@ class Encoding:
 
     @cached_property
     def _has_huge_integer_levels(self) -> bool:
-        levels = self.levels
-        return isinstance(levels, np.ndarray) and levels.dtype.kind != "f" and exceeds_float_precision(levels)
+        return isinstance(self.levels, np.ndarray) and has_huge_integers(self.levels)
 
     @cached_property
     def _float32_levels(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
@@ -202,7 +202,7 @@ def as_numbers(column: Column, origin: int = 0) -> NDArray[Any]:
 
 def _as_floats(column: Column, origin: int) -> NDArray[np.float64]:
     values = column.values
-    if origin and values.dtype.kind in "iu" and exceeds_float_precision(values):
+    if origin and has_huge_integers(values):
         # Each half is subtracted exactly, so the result is rounded once and nothing can overflow.
         high, low = divmod(origin, 2**32)
         floats = ((values >> 32).astype(float) - high) * 2.0**32 + ((values & 0xFFFFFFFF).astype(float) - low)

@@ -13,7 +13,7 @@ from narwhals.dependencies import get_pandas, get_pyarrow, is_pandas_series
 from numpy.typing import NDArray
 from scipy import sparse
 
-from fastensemble.data.column import NUMBERS, Column, exceeds_float_precision
+from fastensemble.data.column import NUMBERS, Column, exceeds_float_precision, has_huge_integers
 from fastensemble.data.device import DeviceMatrix, device_matrix, is_on_device, to_host
 from fastensemble.data.frame_columns import read_arrow, read_narwhals, read_pandas
 from fastensemble.data.matrices import canonical_csr, kernel_ready
@@ -282,5 +282,4 @@ def _is_zero_filled(array: Any) -> bool:
     kind = array.sp_values.dtype.kind
     if kind not in "biuf" or get_pandas().isna(array.fill_value) or array.fill_value != 0:
         return False
-    # Sharing a matrix with floats would round large integers.
-    return kind == "f" or not exceeds_float_precision(array.sp_values)
+    return not has_huge_integers(array.sp_values)  # which sharing a matrix with floats would round

@@ -7,7 +7,7 @@ import dask.array
 import numpy as np
 from dask.delayed import Delayed
 
-from fastensemble.data.column import exceeds_float_precision
+from fastensemble.data.column import has_huge_integers
 
 
 def partitions_of(collection: Any, optimized: bool = False) -> list[Delayed]:
@@ -28,10 +28,8 @@ def concatenated(parts: Sequence[Any]) -> Any:
     """Computed partitions, as the array, series or frame that they make up. Their types may differ."""
     parts = [part for part in parts if len(part)] or parts[:1]  # an empty one has no say in the type
     whole = _end_to_end(parts)
-    if whole.ndim == 1 and whole.dtype.kind == "f":
-        integers = (np.asarray(part) for part in parts if part.dtype.kind in "iu")
-        if any(map(exceeds_float_precision, integers)):  # labels or groups, which rounding could merge
-            return _end_to_end([part.astype(object) for part in parts])
+    if whole.ndim == 1 and whole.dtype.kind == "f" and any(map(has_huge_integers, parts)):
+        return _end_to_end([part.astype(object) for part in parts])  # rounding could merge labels or groups
     return whole
 
 

@@ -15,6 +15,7 @@ from fastensemble.data.column import (
     exceeds_float_precision,
     extremes_of,
     factorized,
+    has_huge_integers,
     with_indices,
 )
 from fastensemble.data.encoding import Encoding, OriginSample, learn_encoding, may_need_origin
@@ -193,7 +194,7 @@ class ColumnSurvey:
             keys = list(zip(keys, fraction.tolist(), strict=True))
         elif column.exact is not None:
             self.exact.update(column.exact)
-        elif distinct.values.dtype.kind in "iu" and exceeds_float_precision(distinct.values):
+        elif has_huge_integers(distinct.values):
             self.exact.update(keys)
         new = {key: at for at, key in enumerate(keys) if key not in self.arrivals}
         if new:

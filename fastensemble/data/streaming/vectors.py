@@ -8,7 +8,7 @@ from narwhals.dependencies import get_pyarrow
 from numpy.typing import NDArray
 from scipy import sparse
 
-from fastensemble.data.column import NUMBERS, TEXT, Column, exceeds_float_precision
+from fastensemble.data.column import NUMBERS, TEXT, Column, has_huge_integers
 from fastensemble.data.frame_columns import read_series
 from fastensemble.data.numpy_columns import read_array
 from fastensemble.data.sources import Label, as_array, open_frame
@@ -52,8 +52,8 @@ class JoinedVectors:
 
     def _dtype_for(self, arrays: list[NDArray[Any]]) -> np.dtype[Any]:
         """Huge integers are not rounded here, because a lone column may be of labels."""
-        dtype, integers = common_dtype(arrays), (each for each in arrays if each.dtype.kind in "iu")
-        rounds = dtype.kind == "f" and len(self.arrays) == 1 and any(map(exceeds_float_precision, integers))
+        dtype = common_dtype(arrays)
+        rounds = dtype.kind == "f" and len(self.arrays) == 1 and any(map(has_huge_integers, arrays))
         return np.dtype(object) if rounds else dtype
 
     def whole(self) -> Any:
