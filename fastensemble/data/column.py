@@ -22,6 +22,21 @@ SHORT_COLUMN = 64
 _WIDEST_COUNTED_RANGE = 2**20
 
 
+class ExactNumbers(NamedTuple):
+    """Numbers that fit no 64-bit type, as they were given, and the words for their column in errors."""
+
+    values: NDArray[Any]
+    subject: str
+
+    def require_apart_as_floats(self) -> None:
+        distinct = set(self.values)
+        if len(set(map(float, distinct))) < len(distinct):
+            raise ValueError(
+                f"{self.subject} holds huge numbers that no 64-bit type can tell apart, so they cannot be "
+                "categories or labels. Convert them to text."
+            )
+
+
 class Column(NamedTuple):
     """Values by row or, when `indices` is set, a dictionary of the values that occur.
 
@@ -30,8 +45,7 @@ class Column(NamedTuple):
     fraction : the part of a second to add to each time.
     indices  : the slot of each row, or -1 for missing.
     slots    : the slot of each entry of `values`.
-    merged   : the words for the column, if rounding to float64 has made distinct values equal.
-    exact    : the entries of `values` that are not missing as they were given, if they fit no 64-bit type.
+    exact    : the numbers that were rounded to give `values`, without the missing ones.
     inferred : whether floats came from objects or decimals, which are integers if a huge one is among them.
     """
 
@@ -41,8 +55,7 @@ class Column(NamedTuple):
     fraction: NDArray[np.float64] | None = None
     indices: NDArray[Any] | None = None
     slots: NDArray[Any] | None = None
-    merged: str | None = None
-    exact: NDArray[Any] | None = None
+    exact: ExactNumbers | None = None
     inferred: bool = False
 
     @property
@@ -89,11 +102,8 @@ def dictionary_column(
 
 def factorized(column: Column) -> Column:
     """Categories or labels as a dictionary, so that later steps touch each distinct number only once."""
-    if column.merged:
-        raise ValueError(
-            f"{column.merged} holds huge numbers that no 64-bit type can tell apart, so they cannot be "
-            "categories or labels. Convert them to text."
-        )
+    if column.exact is not None:
+        column.exact.require_apart_as_floats()
     if column.indices is not None or column.kind != NUMBERS or column.n_rows <= SHORT_COLUMN:
         return column
     present = column.present_values()

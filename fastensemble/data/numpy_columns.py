@@ -20,6 +20,7 @@ from fastensemble.data.column import (
     TIMES_OF_DAY,
     ZONED_DATETIMES,
     Column,
+    ExactNumbers,
     exceeds_float_precision,
     factorize_by_sorting,
     with_gaps,
@@ -161,8 +162,7 @@ def _read_numbers(values: NDArray[Any], subject: str) -> Column:
     given = values[~missing]
     column = Column(NUMBERS, exact_numbers(given.tolist()))
     if column.values.dtype.kind == "f":
-        are_merged = len(np.unique(column.values)) < len(set(given))
-        column = column._replace(merged=subject if are_merged else None, exact=given)
+        column = column._replace(exact=ExactNumbers(given, subject))
     return with_gaps(column, missing)
 
 

@@ -12,6 +12,7 @@ from fastensemble.data.column import (
     NUMBERS,
     TEXT,
     Column,
+    ExactNumbers,
     exceeds_float_precision,
     extremes_of,
     factorized,
@@ -180,8 +181,8 @@ class ColumnSurvey:
         """A short column that gets the same encoding as the whole one."""
         if self.levels:
             levels = with_indices(joined(self.levels), np.arange(len(self.arrivals)))
-            if levels.values.dtype.kind == "f" and len(set(map(float, self.exact))) < len(self.exact):
-                return levels._replace(merged=self.subject)
+            if levels.values.dtype.kind == "f" and self.exact:
+                return levels._replace(exact=ExactNumbers(np.array(list(self.exact), object), self.subject))
             return levels
         return self.extremes or all_missing(1)
 
@@ -193,7 +194,7 @@ class ColumnSurvey:
             fraction = np.zeros(len(keys)) if distinct.fraction is None else distinct.fraction
             keys = list(zip(keys, fraction.tolist(), strict=True))
         elif column.exact is not None:
-            self.exact.update(column.exact)
+            self.exact.update(column.exact.values)
         elif has_huge_integers(distinct.values):
             self.exact.update(keys)
         new = {key: at for at, key in enumerate(keys) if key not in self.arrivals}

@@ -102,7 +102,7 @@ def read_vectors(values: Any, name: str, n_rows: int) -> Vectors | None:
     require_rows(count_of(values), name, n_rows)
     arrays = [_values_of(column, name) for column in columns]
     if len(columns) == 1 and columns[0].exact is not None:  # labels, which rounding could merge
-        arrays = [columns[0].by_row(columns[0].exact, 0)]
+        arrays = [columns[0].by_row(columns[0].exact.values, 0)]
     elif isinstance(values, np.ndarray) and values.dtype.kind in "SU":
         arrays = list(np.asarray(values).reshape(n_rows, -1).T)  # in the type that `classes_` will have
     elif isinstance(values, list | tuple) and [column.kind for column in columns] == [TEXT]:
