@@ -238,3 +238,20 @@ def test_another_librarys_argument_is_answered_with_ours(argument, advice):
 def test_what_is_not_one_scorer_is_refused_before_a_search_begins(scoring):
     with pytest.raises(ValueError, match="scoring must be a function, or one of"):
         offset_scorer(scoring)
+
+
+def test_an_array_without_dimensions_is_one_offset_for_all_the_rows():
+    X, y, _, _ = claims(200)
+    found, expected = (
+        GradientBoostingRegressor(n_estimators=3, random_state=0).fit(X, y, offset=offset)
+        for offset in (np.array(0.5), 0.5)
+    )
+    np.testing.assert_array_equal(found.predict(X, offset=np.array(2)), expected.predict(X, offset=2))
+    with pytest.raises(ValueError, match="offset is missing"):
+        found.predict(X, offset=np.ma.masked)
+
+
+def test_the_name_of_a_column_is_no_offset():
+    X, y, _, _ = claims(200)
+    with pytest.raises(ValueError, match=r"offset is 'a'.*column's values"):
+        GradientBoostingRegressor().fit(pd.DataFrame(X, columns=list("abc")), y, offset="a")

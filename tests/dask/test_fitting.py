@@ -241,3 +241,11 @@ def test_the_partitions_of_the_labels_may_differ_in_type(typed_parts):
     found, expected = classifier().fit(in_parts(X, [7]), y), classifier().fit(X, labels)
     assert list(map(repr, found.classes_.tolist())) == list(map(repr, expected.classes_.tolist()))
     np.testing.assert_array_equal(found.predict_proba(X), expected.predict_proba(X))
+
+
+def test_an_offset_without_rows_is_read_as_in_memory():
+    X, y = mixed_frame(regressor())
+    table = in_parts(X, [100])
+    assert_same_fit(regressor().fit(table, y, offset=np.array(0.5)), regressor().fit(X, y, offset=0.5))
+    with pytest.raises(ValueError, match=r"offset is 'size'.*column's values"):
+        regressor().fit(table, y, offset="size")

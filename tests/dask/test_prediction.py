@@ -104,3 +104,16 @@ def test_mistakes_are_reported_before_anything_is_computed():
         model.predict(table["size"])
     with pytest.raises(TypeError, match="Dask collection"):
         list(model.staged_predict(table))
+
+
+def test_an_offset_without_rows_is_read_as_in_memory():
+    X, y = mixed_frame(MODELS[1])
+    model, table = clone(MODELS[1]).fit(X, y, offset=1), in_parts(X, CUTS)
+    assert_lazy_twin(model.predict(table, offset=np.array(0.5)), model.predict(X, offset=0.5))
+    assert model.score(table, y, offset=np.array(0.5)) == model.score(X, y, offset=0.5)
+    for offset, message in [
+        ("size", r"offset is 'size'.*column's values"),
+        ({"a": 1}, "offset should be a 1d"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.predict(table, offset=offset)

@@ -68,9 +68,9 @@ def _by_partition(
     estimator: Any, name: str, X: Any, arguments: Sequence[Any], options: Mapping[str, Any], is_alone: bool
 ) -> tuple[list[Any], Any]:
     require_table(X, "X")
-    by_row = {key: value for key, value in options.items() if key in BY_ROW and hasattr(value, "__len__")}
+    by_row = {key: value for key, value in options.items() if key in BY_ROW and _has_rows(value)}
     call = _Call(estimator, name, arguments, {key: options[key] for key in options.keys() - by_row})
-    zeros = {key: np.zeros((1, *_shape_of_row(value))) for key, value in by_row.items()}
+    zeros = {key: np.zeros((1, *_shape_of(value)[1:])) for key, value in by_row.items()}
     call.example = call.run(_missing_row(X, estimator), **zeros)
     shared = delayed(call, traverse=False)  # one copy of the model for all the tasks
     partitions = partitions_of(X, optimized=is_alone and not by_row)
@@ -97,8 +97,13 @@ def _cut(name: str, vector: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]
     return np.split(as_array(vector, name), ends[:-1])
 
 
-def _shape_of_row(vector: Any) -> tuple[int, ...]:
-    return tuple(vector.shape[1:]) if hasattr(vector, "shape") else np.shape(vector)[1:]
+def _has_rows(option: Any) -> bool:
+    """A Dask scalar counts, so that it is refused rather than computed in every task."""
+    return is_collection(option) or len(_shape_of(option)) > 0
+
+
+def _shape_of(option: Any) -> tuple[int, ...]:
+    return tuple(option.shape) if hasattr(option, "shape") else np.shape(option)
 
 
 def _missing_row(X: Any, estimator: Any) -> Any:
