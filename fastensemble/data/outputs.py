@@ -10,6 +10,7 @@ from scipy import sparse
 from fastensemble.data.column import Column
 from fastensemble.data.device import to_host
 from fastensemble.data.numpy_columns import read_array
+from fastensemble.data.schema import require_distinct
 from fastensemble.data.sources import Label, Source, as_array, open_frame
 from fastensemble.data.targets import classes_of, codes_of, numbers_of, require_rows
 from fastensemble.randomness import key_for, uniforms
@@ -27,8 +28,7 @@ class Outputs:
     def learn(cls, y: Any, n_rows: int, are_labels: bool) -> tuple[Self, NDArray[np.float64]]:
         """The outputs of `y`, and what `read` gives for it."""
         source = _open(y, n_rows)
-        if source.labels is not None and len(set(source.labels)) < source.n_columns:
-            raise ValueError("y has duplicate column names. Give each column its own name.")
+        require_distinct(source.labels, "y")
         columns = _columns(source, list(range(source.n_columns)))
         outputs = cls(source.n_columns, source.labels, _label_pairs(columns) if are_labels else None)
         return outputs, outputs._values(columns)

@@ -246,10 +246,12 @@ def requested_positions(categorical_features: Any, layout: Schema) -> set[int]:
     )
 
 
-def require_distinct(labels: Sequence[Label] | None) -> None:
+def require_distinct(labels: Sequence[Label] | None, name: str = "X") -> None:
     if labels is not None and len(set(labels)) < len(labels):
         repeated = [label for label, count in Counter(labels).items() if count > 1]
-        raise ValueError(f"X has duplicate column names: {_listed(repeated)}. Give each column its own name.")
+        raise ValueError(
+            f"{name} has duplicate column names: {_listed(repeated)}. Give each column its own name."
+        )
 
 
 def subject_of(labels: tuple[Label, ...] | None, position: int) -> str:

@@ -384,3 +384,18 @@ def test_a_batch_of_small_ids_does_not_round_the_huge_ones_of_another(are_decima
     found = clone(model).fit(batches)
     assert_same_model(found, model.fit(table, y))
     assert found.predict(batches).tolist() == y
+
+
+@pytest.mark.parametrize(
+    "twins", [pd.DataFrame({0: Y, 1: Y}).set_axis(["a", "a"], axis=1), pa.table([Y, Y], names=["a", "a"])]
+)
+def test_duplicate_column_names_are_named(twins):
+    tree = fe.DecisionTreeRegressor()
+    for attempt, subject in [
+        (lambda: tree.fit(X, twins), "y"),
+        (lambda: fe.BinnedTable(X, twins), "y"),
+        (lambda: tree.fit(fe.Batches([(X, twins)])), "In batch 0: y"),
+        (lambda: tree.fit(fe.Batches([twins], target="a")), "In batch 0: The table"),
+    ]:
+        with pytest.raises(ValueError, match=f"^{subject} has duplicate column names: 'a'"):
+            attempt()

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple, TypeVar
 import narwhals as nw
 import numpy as np
 from narwhals.dependencies import get_pyarrow
+from narwhals.exceptions import DuplicateError
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from fastensemble.data.large import Contents, LargeTable, Reading
+from fastensemble.data.schema import require_distinct
 from fastensemble.data.scratch import Directory, checked_directory
-from fastensemble.data.sources import index_columns, is_collection, is_unnamed_index, open_frame
+from fastensemble.data.sources import index_columns, is_collection, is_unnamed_index, open_frame, open_table
 
 R = TypeVar("R")
 Name = str | int
@@ -129,7 +131,7 @@ class Batches(LargeTable):
             left_out |= index_columns(X.schema)
             # Narwhals takes no record batch. Without the metadata, `columns` can choose a named index.
             X = pa.table(X).replace_schema_metadata()
-        frame = nw.from_native(X, pass_through=True)
+        frame = _as_narwhals(X)
         if not isinstance(frame, nw.DataFrame):
             raise TypeError(
                 f"target, weight and columns name the columns of data frames, but this is a "
@@ -220,6 +222,14 @@ def _refuse_one_table(batches: Any) -> None:
 
 def _call_on_rows(function: Callable[[Any], R], batch: Batch) -> R | None:
     return function(batch.X) if count_of(batch.X) else None
+
+
+def _as_narwhals(X: Any) -> Any:
+    try:
+        return nw.from_native(X, pass_through=True)
+    except DuplicateError:
+        require_distinct(open_table(X).labels, "The table")
+        raise
 
 
 def _select(frame: Any, names: list[Name]) -> Any:

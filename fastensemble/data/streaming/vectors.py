@@ -11,6 +11,7 @@ from scipy import sparse
 from fastensemble.data.column import NUMBERS, TEXT, Column, has_huge_integers
 from fastensemble.data.frame_columns import read_series
 from fastensemble.data.numpy_columns import read_array
+from fastensemble.data.schema import require_distinct
 from fastensemble.data.sources import Label, as_array, open_frame
 from fastensemble.data.streaming.batches import count_of
 from fastensemble.data.streaming.pieces import checksum_of, common_dtype, plain
@@ -93,6 +94,7 @@ def read_vectors(values: Any, name: str, n_rows: int) -> Vectors | None:
         columns = [frame.read(at, name) for at in range(frame.n_columns)]
         if len(columns) > 1:
             labels = frame.labels
+            require_distinct(labels, name)
             library = getattr(nw.from_native(values, pass_through=True), "implementation", None)
     else:
         array = as_array(values, name)
