@@ -123,6 +123,8 @@ def _read_arrow_values(array: Any, subject: str) -> Column:
         return Column(NUMBERS, array.to_numpy())
     if getattr(array.type, "extension_name", None) == "pandas.period":
         return read_pandas(array.to_pandas().array, subject)
+    if pa.types.is_decimal(array.type) and not 0 <= array.type.scale <= array.type.precision:
+        return read_list(array.to_pylist(), subject)  # Narwhals has no such type
     if pa.types.is_time(array.type):
         array = array.cast(pa.time64("ns"))
     return read_narwhals(nw.from_native(array, series_only=True), subject)

@@ -274,3 +274,12 @@ def test_masks_of_records_and_of_listed_rows_mean_missing():
 def test_bytes_in_a_list_do_not_turn_its_numbers_into_text():
     with pytest.raises(TypeError, match="Column 1 holds a value of type bytes"):
         read_training_table([[1.5, b"a"], [2.5, b"b"]])
+
+
+@pytest.mark.parametrize("repeats", [1, 40])
+@pytest.mark.parametrize(("scale", "expected"), [(-2, [1200, np.nan, -400]), (5, [12e-5, np.nan, -4e-5])])
+def test_decimals_of_any_scale_are_numbers(scale, expected, repeats):
+    digits = pa.array([12, None, -4] * repeats, pa.decimal128(3))
+    table = pa.table({"x": digits.view(pa.decimal128(3, scale))})
+    for X in (table, table.to_pandas(types_mapper=pd.ArrowDtype)):
+        assert_array_equal(read_training_table(X)[1].column(0), expected * repeats)
