@@ -230,3 +230,16 @@ def test_a_link_to_no_file_is_not_passed_over(tmp_path):
     (tmp_path / "b.parquet").symlink_to(tmp_path / "gone")
     with pytest.raises(FileNotFoundError, match=r"b\.parquet"):
         fitted(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["__filename", "__fragment_index", "__batch_index", "__last_in_fragment"])
+def test_a_name_that_pyarrow_reserves_is_read_from_files_and_refused_in_a_scan(tmp_path, name):
+    frame, path = FRAME.rename(columns={"sorted": name}), tmp_path / "part.parquet"
+    frame.to_parquet(path)
+    for source in (path, tmp_path, ds.dataset(path)):
+        assert_same_model(fitted(source), in_memory(frame))
+    for columns in (None, ["count"]):
+        with pytest.raises(ValueError, match=rf"part\.parquet.*Column '{name}'.*reserves"):
+            fitted(ds.dataset(path).filter(ds.field("count") > 1), columns=columns)
+    with pytest.raises(ValueError, match=rf"In the dataset: Column '{name}'.*reserves"):
+        fitted(ds.dataset(pa.table(frame)))

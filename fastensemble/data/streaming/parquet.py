@@ -22,6 +22,7 @@ except ImportError as error:
 BATCH_CELLS, FEWEST_ROWS, MOST_ROWS = 2**22, 2**12, 2**18
 BUFFER_BYTES = 2**16  # for each column; without one, a whole row group is read at once
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+SCANNER_COLUMNS = ("__filename", "__fragment_index", "__batch_index", "__last_in_fragment")
 
 
 def parquet_batches(source: Any, columns: list[Name] | None, others: list[Name]) -> Iterator[tuple[str, Any]]:
@@ -110,12 +111,23 @@ def _scanned(dataset: Any, columns: list[Name] | None, others: list[Name]) -> It
     with naming(name):
         wanted = _wanted(dataset.schema, columns, others)
         require_columns(wanted, dataset.schema.names)
+    _refuse_scanner_columns(dataset)
     scanner = dataset.scanner(
         columns=wanted, batch_size=_batch_rows(len(wanted)), batch_readahead=1, fragment_readahead=1
     )
     with _reading(name):
         for index, (batch, fragment) in enumerate(scanner.scan_batches()):
             yield f"{getattr(fragment, 'path', name)} (batch {index} of the dataset)", batch
+
+
+def _refuse_scanner_columns(dataset: Any) -> None:
+    """The scanner adds columns of these names, and fails on their twins even if they are not chosen."""
+    if taken := [name for name in SCANNER_COLUMNS if name in dataset.schema.names]:
+        files = getattr(dataset, "files", None)
+        raise ValueError(
+            f"In the dataset{f' of {files!r:.300}' if files else ''}: Column {taken[0]!r} has a name that "
+            "PyArrow's scanner reserves. Rename it, or pass the paths of Parquet files, without a filter."
+        )
 
 
 def _file_batches(
