@@ -243,3 +243,20 @@ def test_a_name_that_pyarrow_reserves_is_read_from_files_and_refused_in_a_scan(t
             fitted(ds.dataset(path).filter(ds.field("count") > 1), columns=columns)
     with pytest.raises(ValueError, match=rf"In the dataset: Column '{name}'.*reserves"):
         fitted(ds.dataset(pa.table(frame)))
+
+
+def test_a_key_with_two_values_in_one_path_is_refused_only_if_it_is_read(tmp_path):
+    frame = FRAME[["sorted", "y"]]
+    for folder, part in [
+        ("same/k=1/k=1", frame),
+        ("held/k=1/k=2", frame.assign(k=3)),
+        ("two/k=1/k=2", frame),
+    ]:
+        (tmp_path / folder).mkdir(parents=True)
+        part.to_parquet(tmp_path / folder / "part.parquet")
+    for source in (tmp_path / "two", [tmp_path / "two/k=1/k=2"]):
+        with pytest.raises(ValueError, match=r"k=1/k=2/part\.parquet.*column 'k' more than one value"):
+            fitted(source)
+    assert_same_model(fitted(tmp_path / "two", columns=["sorted"]), in_memory(frame))
+    assert_same_model(fitted(tmp_path / "held"), in_memory(frame.assign(k=3)))
+    assert_same_model(fitted(tmp_path / "same"), in_memory(frame.assign(k=pd.Categorical([1] * len(frame)))))

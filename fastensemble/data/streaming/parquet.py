@@ -1,7 +1,7 @@
 """Parquet files as batches. Each is read as it is, so that a column it lacks is not filled with nulls."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from json import JSONDecodeError
 from pathlib import Path, PurePath
@@ -28,8 +28,8 @@ SCANNER_COLUMNS = ("__filename", "__fragment_index", "__batch_index", "__last_in
 def parquet_batches(source: Any, columns: list[Name] | None, others: list[Name]) -> Iterator[tuple[str, Any]]:
     """Each batch with its name: `columns` and `others`, or all but pandas' index if `columns` is None."""
     if not isinstance(source, ds.Dataset):
-        for fragment, keys in _files_with_keys(source):
-            yield from _file_batches(fragment, keys, None, columns, others)
+        for fragment, keys, ambiguous in _files_with_keys(source):
+            yield from _file_batches(fragment, keys, None, columns, others, ambiguous)
     elif (fragments := _parquet_files(source)) is None:
         yield from _scanned(source, columns, others)
     else:
@@ -42,13 +42,13 @@ def parquet_batches(source: Any, columns: list[Name] | None, others: list[Name])
     pa.default_memory_pool().release_unused()  # hundreds of megabytes, which the fit can use
 
 
-def _files_with_keys(source: Any) -> Iterator[tuple[Any, dict[Name, Any]]]:
+def _files_with_keys(source: Any) -> Iterator[tuple[Any, dict[Name, Any], set[str]]]:
     """As in pandas, the `key=value` folders within a lone path are columns, as are all those of a list.
 
     PyArrow would type a key anew for each path, and refuse one that the files also hold, as polars' do.
     """
     is_list = isinstance(source, list | tuple)
-    files: list[tuple[Any, dict[str, str]]] = []
+    files: list[tuple[Any, dict[str, str], set[str]]] = []
     for path in map(os.path.expanduser, source if is_list else [source]):
         if "://" not in path and not os.path.exists(path):
             raise FileNotFoundError(f"There is no Parquet file or folder {path!r}.")
@@ -59,12 +59,18 @@ def _files_with_keys(source: Any) -> Iterator[tuple[Any, dict[Name, Any]]]:
             root = _parts(FileSystem.from_uri(path)[1] if "://" in path else path)
         for fragment in fragments:
             folders = _parts(fragment.path)[0 if is_list else len(root) : -1]
-            pairs = [folder.split("=", 1) for folder in folders if "=" in folder]
-            files.append((fragment, {_decoded(key): _decoded(text) for key, text in pairs}))
-    names = {name for _, keys in files for name in keys}
-    values = {name: _key_values([keys.get(name, NULL_FOLDER) for _, keys in files]) for name in names}
-    for index, (fragment, keys) in enumerate(files):
-        yield fragment, {name: values[name][index] for name in keys}
+            files.append((fragment, *_keys_of(folders)))
+    names = {name for _, keys, _ in files for name in keys}
+    values = {name: _key_values([keys.get(name, NULL_FOLDER) for _, keys, _ in files]) for name in names}
+    for index, (fragment, keys, ambiguous) in enumerate(files):
+        yield fragment, {name: values[name][index] for name in keys}, ambiguous
+
+
+def _keys_of(folders: tuple[str, ...]) -> tuple[dict[str, str], set[str]]:
+    """The text of each key, and the keys that have several."""
+    pairs = [list(map(_decoded, folder.split("=", 1))) for folder in folders if "=" in folder]
+    keys = dict(pairs)
+    return keys, {key for key, text in pairs if text != keys[key]}
 
 
 def _parts(path: str) -> tuple[str, ...]:
@@ -131,7 +137,12 @@ def _refuse_scanner_columns(dataset: Any) -> None:
 
 
 def _file_batches(
-    fragment: Any, keys: dict[Name, Any], schema: Any, columns: list[Name] | None, others: list[Name]
+    fragment: Any,
+    keys: dict[Name, Any],
+    schema: Any,
+    columns: list[Name] | None,
+    others: list[Name],
+    ambiguous: Collection[str] = (),
 ) -> Iterator[tuple[str, Any]]:
     """`keys` are the values that the file's folders give. `schema` is that of the user's dataset, or None."""
     name, first_row = repr(fragment.path), 0
@@ -151,6 +162,11 @@ def _file_batches(
         wanted = _wanted(own if schema is None else schema, columns, others)
         with naming(name):
             require_columns(wanted, own.names)
+            if repeated := [key for key in wanted if key in ambiguous and key not in stored.names]:
+                raise ValueError(
+                    f"The folders of this path give the column {repeated[0]!r} more than one value. "
+                    "Rename one of them, or choose other columns with `columns`."
+                )
         # A subset of a dataset's rows may be only some of a file's row groups.
         groups = [group.id for group in fragment.row_groups]
         in_file = [each for each in wanted if each in stored.names]
