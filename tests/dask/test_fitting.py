@@ -236,7 +236,7 @@ def test_a_collection_is_not_taken_for_batches(attempt, error, message):
 def test_the_partitions_of_the_labels_may_differ_in_type(typed_parts):
     parts = [pd.Series(values * 20, dtype=dtype) for values, dtype in typed_parts]
     labels = [label for values, _ in typed_parts for label in values * 20]
-    y = dd.from_map(lambda at: parts[at], range(len(parts)), meta=parts[0][:0], enforce_metadata=False)
+    y = from_parts(parts)
     X = np.arange(len(labels))[:, None]
     found, expected = classifier().fit(in_parts(X, [7]), y), classifier().fit(X, labels)
     assert list(map(repr, found.classes_.tolist())) == list(map(repr, expected.classes_.tolist()))
@@ -249,3 +249,20 @@ def test_an_offset_without_rows_is_read_as_in_memory():
     assert_same_fit(regressor().fit(table, y, offset=np.array(0.5)), regressor().fit(X, y, offset=0.5))
     with pytest.raises(ValueError, match=r"offset is 'size'.*column's values"):
         regressor().fit(table, y, offset="size")
+
+
+def from_parts(parts):
+    return dd.from_map(lambda at: parts[at], range(len(parts)), meta=parts[0][:0], enforce_metadata=False)
+
+
+def test_the_columns_of_partitions_are_matched_by_name():
+    X, target = mixed_frame(regressor())
+    y = pd.DataFrame({"up": target, "down": -2 * target})
+    table, targets = (from_parts([each[:0], each[:90], each.iloc[90:, ::-1]]) for each in (X, y))
+    model = regressor(monotonic_cst={"size": 1})
+    assert_same_fit(clone(model).fit(table, target), model.fit(X, target))
+    assert_same_fit(regressor().fit(table, targets), regressor().fit(X, y))
+    with pytest.raises(
+        ValueError, match=r"partition 1 of X: .*\['size'\] are missing and \['area'\] are new"
+    ):
+        model.fit(from_parts([X[:90], X[90:].rename(columns={"size": "area"})]), target)

@@ -399,3 +399,15 @@ def test_duplicate_column_names_are_named(twins):
     ]:
         with pytest.raises(ValueError, match=f"^{subject} has duplicate column names: 'a'"):
             attempt()
+
+
+def test_the_named_columns_of_y_may_come_in_any_order():
+    y = pd.DataFrame({"level": np.where(LABELS == "low", "low", "other"), "flag": X["flag"]})
+    (first, rest), tables = cut(y, [1000]), cut(X, [1000])
+    batches = fe.Batches(list(zip(tables, [first, rest[["flag", "level"]]], strict=True)))
+    assert fe.BinnedTable(batches).y.to_dict("list") == y.to_dict("list")
+    model = fe.DecisionTreeClassifier(max_depth=4, random_state=0)
+    assert_same_model(clone(model).fit(batches), model.fit(X, y))
+    renamed = fe.Batches(list(zip(tables, [first, rest.rename(columns={"flag": "other"})], strict=True)))
+    with pytest.raises(ValueError, match=r"batch 1: y is .*'other'.* but was .*'flag'"):
+        model.fit(renamed)

@@ -3,8 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from fastensemble.backends.dask.crew import Crew, Post
 from fastensemble.backends.interface import Backend, Placed
+from fastensemble.data.schema import Schema
+from fastensemble.data.sources import open_frame
 from fastensemble.data.streaming.batches import Batch, Batches, count_of, naming
 
 R = TypeVar("R")
@@ -27,11 +31,13 @@ class Partition(NamedTuple):
 class Partitions(Batches, Placed):
     def __init__(self, backend: Backend, crew: Crew, table: str, has_checkpoint: bool) -> None:
         self.backend, self.crew, self.table = backend, crew, table
-        found = crew.ask(count_rows, [(table,)] * crew.size)
+        found = crew.ask(describe_partitions, [(table,)] * crew.size)
         self.parts: list[Partition] = []
         first_row = 0
         for position, rank in sorted((position, rank) for rank, own in enumerate(found) for position in own):
-            n_rows = found[rank][position]
+            n_rows, layout = found[rank][position]
+            if n_rows and self.layout is None:
+                self.layout = layout
             self.parts.append(Partition(table, position, rank, first_row, n_rows, has_checkpoint))
             first_row += n_rows
         self.least_rows = first_row
@@ -51,8 +57,14 @@ class Partitions(Batches, Placed):
         return f"Partitions({self.table!r})"
 
 
-def count_rows(post: Post, table: str) -> Mapping[int, int]:
-    return {position: count_of(rows) for position, rows in post.partitions[table].items()}
+def describe_partitions(post: Post, table: str) -> Mapping[int, tuple[int, Schema]]:
+    """By position: the number of rows, and the columns."""
+    return {at: (count_of(rows), _layout_of(rows)) for at, rows in post.partitions[table].items()}
+
+
+def _layout_of(rows: Any) -> Schema:
+    frame = open_frame(rows)
+    return Schema(np.shape(rows)[-1]) if frame is None else Schema(frame.n_columns, frame.labels)
 
 
 def read_partitions(post: Post, function: Callable[[Batch], Any], parts: list[Partition]) -> dict[int, Any]:

@@ -15,7 +15,7 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from fastensemble.data.large import Contents, LargeTable, Reading
-from fastensemble.data.schema import require_distinct
+from fastensemble.data.schema import Schema, require_distinct
 from fastensemble.data.scratch import Directory, checked_directory
 from fastensemble.data.sources import index_columns, is_collection, is_unnamed_index, open_frame, open_table
 
@@ -58,6 +58,7 @@ class Batches(LargeTable):
 
     directory: str | None = None
     least_rows = 0  # known in advance, if no batch brings weights; the first batches then sample fewer
+    layout: Schema | None = None  # the first batch's columns, if the others do not wait for it to be read
 
     def __init__(
         self,

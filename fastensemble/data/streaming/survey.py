@@ -144,10 +144,6 @@ class Survey:
         self.absent, self.sampled, self.draws = [first.absent[:0]], first.sampled[:0], first.draws[:0]
 
     def add(self, batch: BatchSurvey) -> None:
-        if (batch.layout.n_columns, batch.layout.labels) != (self.layout.n_columns, self.layout.labels):
-            raise ValueError(
-                "The columns differ from those of the first batch. Give every batch the same ones."
-            )
         self.y.add(batch.y)
         self.weights.add(batch.weights)
         for position, (column, part) in enumerate(zip(self.columns, batch.columns, strict=True)):
@@ -201,7 +197,8 @@ def survey(source: Batches, reading: Reading) -> Contents:
     if weights is not None:
         absent = np.flatnonzero([] if isinstance(weights, Real) else read_weights(weights, len(weights)) == 0)
     least_present = source.least_rows - (0 if absent is None else len(absent))
-    surveyor, total = Surveyor(replace(reading, sample_weight=None), absent, least_present), None
+    surveyor = Surveyor(replace(reading, sample_weight=None), absent, least_present, source.layout)
+    total = None
     for batch in source.map(surveyor):
         if batch is not None:
             total = total or Survey(surveyor, batch)

@@ -27,6 +27,14 @@ class Vectors(NamedTuple):
     library: Any  # a Narwhals implementation, or None
     checksums: list[int]
 
+    def in_order_of(self, labels: tuple[Label, ...] | None) -> "Vectors":
+        """Columns with other names stay as they are."""
+        if labels is None or self.labels is None or set(labels) != set(self.labels):
+            return self
+        order = list(map(self.labels.index, labels))
+        arrays, kinds = [self.arrays[at] for at in order], tuple(self.kinds[at] for at in order)
+        return self._replace(arrays=arrays, kinds=kinds, labels=labels)
+
 
 class JoinedVectors:
     """Those of all the batches. They grow in place: the allocator would keep the memory of many pieces."""
@@ -36,6 +44,8 @@ class JoinedVectors:
         self.arrays = [] if first is None else [np.empty(0, array.dtype) for array in first.arrays]
 
     def add(self, vectors: Vectors | None) -> None:
+        if vectors is not None and self.first is not None and vectors.labels != self.first.labels:
+            vectors = vectors.in_order_of(self.first.labels)
         if _described(vectors) != _described(self.first):
             raise ValueError(
                 f"{self.name} is {_described(vectors)}, but was {_described(self.first)} in the first batch. "
