@@ -100,6 +100,8 @@ class Binner:
             level_bins.take(codes, out=out[row, first : first + count], mode="clip")
         in_matrix = self.numeric
         if table.columns:
+            for rounded in table.rounded:
+                rounded.require_between(self._thresholds_of(rounded.position))
             is_loose = np.array([at in table.columns for at in self.column[self.numeric].tolist()], bool)
             in_matrix = self.numeric[~is_loose]
             for row in self.numeric[is_loose].tolist():
@@ -129,6 +131,14 @@ class Binner:
         sources = self._sources(which, addresses, data.itemsize, np.diff(block.indptr), starts)
         self._run(sources, data.dtype, block.shape[0], bins)
         return sparse.csc_array((bins, block.indices, block.indptr), shape=block.shape)
+
+    def _thresholds_of(self, position: int) -> NDArray[np.float64]:
+        """The edges of a column that make a difference."""
+        runs = [np.empty(0)]
+        for row in np.flatnonzero(self.column == position).tolist():
+            edges = self.features[self.chosen[row]][1]
+            runs.append(edges if self.tested is None else edges[self.tested[row, 1 : len(edges) + 1]])
+        return np.concatenate(runs)
 
     def _bin_vector(self, values: NDArray[Any], row: int, out: NDArray[np.uint8], first: int) -> None:
         target = row * out.shape[1] + first

@@ -22,6 +22,7 @@ from fastensemble.data.column import (
 )
 from fastensemble.data.matrices import kernel_ready
 from fastensemble.data.numpy_columns import exact_numbers
+from fastensemble.data.table import RoundedIntegers
 from fastensemble.randomness import key_for, uniforms
 
 Levels = tuple[str, ...] | NDArray[Any]
@@ -52,6 +53,19 @@ class Encoding:
         column = self._level_values(column)
         self._require_exact_values(column, subject)
         return look_up(column, self._codes, default=0)
+
+    def rounded_integers(self, column: Column, position: int, subject: str) -> tuple[RoundedIntegers, ...]:
+        """For an encoding with an origin. Empty unless huge integers come as floats."""
+        if self.kind != NUMBERS or column.values.dtype.kind != "f":
+            return ()
+        floats = kernel_ready(column.present_values())
+        floats = np.unique(floats[(np.abs(floats) >= LARGEST_EXACT_INTEGER) & (np.abs(floats) <= 2.0**64)])
+        if len(floats) == 0:
+            return ()
+        high, low = np.divmod(floats.astype(np.float64), 2.0**32)
+        half_gaps = ((np.nextafter(floats, side) - floats) / 2 for side in (-np.inf, np.inf))
+        lowest, highest = (_less_origin(high, low + half_gap, self.origin) for half_gap in half_gaps)
+        return (RoundedIntegers(position, subject, floats, lowest, highest),)
 
     def extended(self, column: Column, subject: str) -> "Encoding":
         """This encoding with the column's new levels after the old ones."""
@@ -203,9 +217,7 @@ def as_numbers(column: Column, origin: int = 0) -> NDArray[Any]:
 def _as_floats(column: Column, origin: int) -> NDArray[np.float64]:
     values = column.values
     if origin and has_huge_integers(values):
-        # Each half is subtracted exactly, so the result is rounded once and nothing can overflow.
-        high, low = divmod(origin, 2**32)
-        floats = ((values >> 32).astype(float) - high) * 2.0**32 + ((values & 0xFFFFFFFF).astype(float) - low)
+        floats = _less_origin((values >> 32).astype(float), (values & 0xFFFFFFFF).astype(float), origin)
     else:
         floats = np.subtract(values, float(origin), dtype=np.float64, casting="unsafe")
     if column.fraction is not None:
@@ -213,6 +225,12 @@ def _as_floats(column: Column, origin: int) -> NDArray[np.float64]:
     if column.missing is not None:
         floats[column.missing] = np.nan
     return floats
+
+
+def _less_origin(high: NDArray[np.float64], low: NDArray[np.float64], origin: int) -> NDArray[np.float64]:
+    """Of `high * 2**32 + low`. Each half is subtracted exactly, so the result is rounded only once."""
+    origin_high, origin_low = divmod(origin, 2**32)
+    return (high - origin_high) * 2.0**32 + (low - origin_low)
 
 
 def _as_float32(numbers: NDArray[Any]) -> NDArray[np.float32]:

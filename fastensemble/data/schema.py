@@ -14,7 +14,7 @@ from fastensemble.data.encoding import PLAIN, Encoding, Levels, learn_encoding
 from fastensemble.data.large import LargeTable, Reading
 from fastensemble.data.matrices import KERNEL_DTYPES, empty_columns, huge_integer_columns
 from fastensemble.data.sources import Label, Source, open_table
-from fastensemble.data.table import Table
+from fastensemble.data.table import RoundedIntegers, Table
 from fastensemble.parameters import is_integer, is_listing
 from fastensemble.threads import map_in_threads, threads_for
 
@@ -70,10 +70,14 @@ class Schema:
             return X._contents(Reading(estimator_name, self, own_targets="ignored")).table
         source = self.aligned(open_table(X), estimator_name)
         columns = {}
+        rounded: tuple[RoundedIntegers, ...] = ()
         for position in sorted({*source.loose, *(entry[0] for entry in self.encoded)}):
             subject = subject_of(self.labels, position)
-            columns[position] = self.encoding(position).encode(source.read(position, subject), subject)
-        return Table(source.n_rows, self.n_columns, source.matrix, columns)
+            encoding, column = self.encoding(position), source.read(position, subject)
+            columns[position] = encoding.encode(column, subject)
+            if encoding.origin:
+                rounded += encoding.rounded_integers(column, position, subject)
+        return Table(source.n_rows, self.n_columns, source.matrix, columns, rounded=rounded)
 
     def extended(self, X: Any, estimator_name: str = "the model") -> "Schema":
         """The schema for more training on `X`: new levels follow the old ones, whose codes stay valid.

@@ -79,6 +79,33 @@ class LargeMatrix(ABC):
 
 
 @dataclass(frozen=True)
+class RoundedIntegers:
+    """The floats in a column that held huge integers in fit. Each may stand for any integer in a range.
+
+    floats          : distinct and ascending, as they were given.
+    lowest, highest : the ends of their ranges, less the column's origin.
+    """
+
+    position: int
+    subject: str
+    floats: NDArray[Any]
+    lowest: NDArray[np.float64]
+    highest: NDArray[np.float64]
+
+    def require_between(self, thresholds: NDArray[np.float64]) -> None:
+        """No range may have integers on both sides of a threshold."""
+        first_above = self.highest.searchsorted(thresholds, "right")
+        is_cut = first_above < self.lowest.searchsorted(thresholds, "right")
+        if is_cut.any():
+            raise ValueError(
+                f"{self.subject} held integers beyond 2**53 in fit, but now holds the {self.floats.dtype} "
+                f"{self.floats.item(first_above[is_cut][0])!r}, which is too coarse for the model: integers "
+                "that round to it fall in different bins. Read the column as integers from the start "
+                "(nullable ones if values are missing)."
+            )
+
+
+@dataclass(frozen=True)
 class Table:
     """Columns in the order of the schema that read them.
 
@@ -88,6 +115,7 @@ class Table:
                 column holds integer codes: 0 for missing or unseen, and 1 + the level's position otherwise.
     selection : the stored rows that make up this table, or None for all of them.
     resident  : a copy of the matrix on a GPU, if it is trained on there.
+    rounded   : those of `columns` whose bins have to be checked.
     """
 
     n_rows: int
@@ -96,6 +124,7 @@ class Table:
     columns: dict[int, NDArray[Any]] = field(default_factory=dict)
     selection: NDArray[np.intp] | None = None
     resident: Resident | None = None
+    rounded: tuple[RoundedIntegers, ...] = ()
 
     @property
     def is_sparse(self) -> bool:

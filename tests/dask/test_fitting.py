@@ -266,3 +266,11 @@ def test_the_columns_of_partitions_are_matched_by_name():
         ValueError, match=r"partition 1 of X: .*\['size'\] are missing and \['area'\] are new"
     ):
         model.fit(from_parts([X[:90], X[90:].rename(columns={"size": "area"})]), target)
+
+
+def test_validation_rows_whose_huge_integers_were_rounded_are_refused():
+    y = np.arange(200.0)
+    X = pd.DataFrame({"id": 2**60 + np.arange(200)})
+    for table, rounded in [(X, X.astype(float)), (in_parts(X, [90]), in_parts(X.astype(float), [90]))]:
+        with pytest.raises(ValueError, match="Column 'id' held integers beyond"):
+            regressor().fit(table, y, X_val=rounded, y_val=y)

@@ -132,3 +132,31 @@ def test_a_placeholder_in_most_rows_does_not_merge_the_other_values(
     X, y = np.roll(X, shift), np.roll(np.minimum(np.arange(len(X)), 8), shift)
     for arguments in [(X, y), (fe.Batches([(X[:50], y[:50]), (X[50:], y[50:])]),)]:
         assert_array_equal(fe.DecisionTreeClassifier().fit(*arguments).predict(X), y)
+
+
+@pytest.mark.parametrize("base", [2**53, 2**60, -(2**62), 2**64 - 2**14])
+def test_a_huge_integer_as_a_float_is_refused_only_beside_a_threshold(base):
+    gap = int(np.spacing(abs(float(base))))
+    steps = np.arange(-2 * gap, 3 * gap, max(gap // 8, 1))
+    ids = np.array([base + step for step in steps.tolist()])[:, None]
+    model = fe.DecisionTreeClassifier().fit(ids, steps > gap)
+    is_clear = ids[:, 0].astype(float) != float(base + gap)
+    assert_array_equal(model.predict(ids[is_clear].astype(float)), steps[is_clear] > gap)
+    with pytest.raises(ValueError, match=r"Column 0 held integers beyond 2\*\*53.*float64.*nullable"):
+        model.predict([[float(base + gap)]])
+
+
+def test_huge_integers_that_a_missing_value_made_floats_predict_the_same_or_are_refused():
+    steps = np.arange(200)
+    X = pd.DataFrame({"unused": 2**60 + steps % 2, "id": 2**60 + 1 + steps * 10**6})
+    model = fe.DecisionTreeClassifier().fit(X, steps // 50)
+    gappy = X.astype("Int64").reindex(range(201))
+    for floats in (gappy.astype(float), fe.Batches([gappy.astype(float)])):
+        assert_array_equal(model.predict(floats), model.predict(gappy))
+    coarse = gappy.astype(np.float32)
+    for method in (model.predict, model.apply, model.shap_values):
+        for floats in (coarse, coarse.to_numpy()):
+            with pytest.raises(ValueError, match=r"Column 'id' held integers beyond 2\*\*53.*float32"):
+                method(floats)
+        with pytest.raises(ValueError, match=r"batch 0: Column 'id' held integers beyond"):
+            method(fe.Batches([coarse.assign(unused=0)]))

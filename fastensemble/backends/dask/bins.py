@@ -38,7 +38,8 @@ class Piece(NamedTuple):
             return self.table
         numbers = self.reader(self.partition.batch(post))
         assert numbers is not None  # a piece has rows
-        return replace(self.table, matrix=numbers.matrix, columns=numbers.columns | self.table.columns)
+        columns = numbers.columns | self.table.columns
+        return replace(self.table, matrix=numbers.matrix, columns=columns, rounded=numbers.rounded)
 
 
 @dataclass

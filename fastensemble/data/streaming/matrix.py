@@ -22,7 +22,7 @@ from fastensemble.data.sources import open_table
 from fastensemble.data.streaming.batch_reading import read_batch
 from fastensemble.data.streaming.batches import Batch, Batches, count_of
 from fastensemble.data.streaming.column_survey import Tally
-from fastensemble.data.table import ALL_ROWS, BinKey, LargeMatrix, Rows, Sampling, Table
+from fastensemble.data.table import ALL_ROWS, BinKey, LargeMatrix, RoundedIntegers, Rows, Sampling, Table
 from fastensemble.randomness import sample_rows
 from fastensemble.threads import map_in_threads, row_ranges, threads_for
 
@@ -62,11 +62,15 @@ class BatchReader:
             raise ValueError(f"The rows have changed since the first pass. {SAME_BATCHES}")
         matrix = source.matrix if isinstance(source.matrix, np.ndarray) and not source.loose else None
         columns = {}
+        rounded: tuple[RoundedIntegers, ...] = ()
         for position, column in enumerate(read.columns):
             encoding = schema.encoding(position)
             if encoding.levels is None and (matrix is None or encoding is not PLAIN):
-                columns[position] = encoding.encode(column, subject_of(schema.labels, position))
-        return Table(source.n_rows, schema.n_columns, matrix, columns)
+                subject = subject_of(schema.labels, position)
+                columns[position] = encoding.encode(column, subject)
+                if encoding.origin:
+                    rounded += encoding.rounded_integers(column, position, subject)
+        return Table(source.n_rows, schema.n_columns, matrix, columns, rounded=rounded)
 
 
 class StreamedMatrix(LargeMatrix):
