@@ -33,6 +33,12 @@ def tree_order(seed: int, tree: int, n_draws: int = 0, **options: Any) -> TreeOr
     return TreeOrder(key_for(seed, "tree", tree), key_for(seed, "bag", tree), n_draws, **options)
 
 
+def drawn_weights(order: TreeOrder, loads_for: LoadsFor, n_rows: int) -> NDArray[Any]:
+    """What each training row weighs in one tree."""
+    draws = draws_of(order, n_rows)
+    return draws * loads_for(draws).weights
+
+
 class Grove:
     """`features` bin new rows. `view` bins the training rows, whose categories it encodes out of fold."""
 
@@ -110,6 +116,5 @@ class Grove:
             tree = pruned(tree, gainful_splits(tree, self.rules.min_impurity_decrease))
         if self.rules.ccp_alpha:
             tree = pruned(tree, split_prices(tree) > self.rules.ccp_alpha)
-        draws = draws_of(order, len(task.target))
-        weights = draws * task.loads_for(draws).weights
+        weights = drawn_weights(order, task.loads_for, len(task.target))
         return with_leaf_values(tree, self.leaves(tree)[:, 0], weights, task)

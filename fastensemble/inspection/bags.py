@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from fastensemble.backends.draws import draws_of
 from fastensemble.backends.forest_task import TreeOrder
 from fastensemble.data.table import Table
 from fastensemble.data.training import Examples
 from fastensemble.forest.base import Forest
-from fastensemble.forest.grove import Grove
+from fastensemble.forest.grove import Grove, drawn_weights
 from fastensemble.forest.members import outputs_by_tree, some_trees
 from fastensemble.forest.out_of_bag import LeftOut, digest_of, left_out_rows
 from fastensemble.meta.bagging import Bagging, left_out_outputs
@@ -93,8 +92,8 @@ def bags_of(estimator: Any, X: Any, y: Any, sample_weight: Any, purpose: str) ->
 
 def _fills_leaves_alike(grove: Grove, tree: Trees, order: TreeOrder) -> bool:
     """Rows that have changed places with others of the same target put other weights in a tree's leaves."""
-    draws = draws_of(order, len(grove.data.examples))
-    weights = draws * grove.loads_for(grove.data.examples.weights)(draws).weights
+    examples = grove.data.examples
+    weights = drawn_weights(order, grove.loads_for(examples.weights), len(examples))
     is_leaf = tree.feature == LEAF
     found = np.bincount(grove.leaves(tree)[:, 0], weights, len(is_leaf))[is_leaf]
     stored = tree.cover[is_leaf].astype(np.float64)
