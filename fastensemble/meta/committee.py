@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastensemble.data.sources import open_frame
 from fastensemble.meta.base import META_PARAMETERS, MetaEstimator
-from fastensemble.meta.folds import CV, splits_of
+from fastensemble.meta.folds import CV, read_groups, splits_of
 from fastensemble.meta.held_out import HeldOut, out_of_bag_outputs, out_of_fold_outputs
 from fastensemble.meta.jobs import Job, run_jobs
 from fastensemble.meta.learners import (
@@ -187,7 +187,9 @@ class Committee(TransformerMixin, MetaEstimator):
             if not (routes_groups or self._takes_groups()):
                 raise ValueError("groups has no effect, because nothing here splits the rows. Leave it out.")
             for name, learner in targets.items():
-                arguments[name] |= dict.fromkeys(_group_keywords(learner), np.asarray(groups))
+                arguments[name] |= {
+                    keyword: read_groups(groups, data) for keyword in _group_keywords(learner)
+                }
         return arguments
 
     def _seed(self) -> int:

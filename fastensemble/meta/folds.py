@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 import scipy
 import sklearn
+from narwhals.dependencies import is_pyarrow_chunked_array
 from numpy.typing import NDArray
 
 from fastensemble.data.schema import read_training_table
+from fastensemble.data.sources import as_array
+from fastensemble.data.targets import refuse_rows
 from fastensemble.meta.user_data import UserData, part_of, rows_of_parameters
 from fastensemble.parameters import NONE, Accepted, count_of_rows, integer, is_integer, number, one_of
 from fastensemble.randomness import key_for, sample_rows, uniforms
@@ -37,11 +40,7 @@ def splits_of(
 
     `metadata` is what a splitter has asked for besides the groups.
     """
-    if groups is not None and (groups := np.asarray(groups)).ndim != 1:
-        raise ValueError(f"groups must be a list with a value for each row, but has shape {groups.shape}.")
-    if groups is not None and len(groups) != len(data.given):
-        raise ValueError(f"groups has {len(groups)} values, but X has {len(data.given)} rows.")
-    present = data.present
+    groups, present = None if groups is None else read_groups(groups, data), data.present
     if isinstance(cv, sklearn.model_selection.PredefinedSplit):
         cv = cv.split()  # it counts all the rows, as a list does
     if isinstance(cv, Iterable) and not hasattr(cv, "split"):
@@ -53,6 +52,26 @@ def splits_of(
     if not (usable := [(train, test) for train, test in splits if len(train) and len(test)]):
         raise ValueError("cv gives no split with rows of positive weight on both sides. Use another one.")
     return usable
+
+
+def read_groups(given: Any, data: UserData) -> NDArray[Any]:
+    """Any objects that have an order. Only a row of weight zero may lack one."""
+    if is_pyarrow_chunked_array(given):  # NumPy would get some level in place of a dictionary's null
+        given = given.combine_chunks()
+    if (groups := np.asarray(given)).ndim != 1:
+        raise ValueError(f"groups must be a list with a value for each row, but has shape {groups.shape}.")
+    if len(groups) != len(data.given):
+        raise ValueError(f"groups has {len(groups)} values, but X has {len(data.given)} rows.")
+    values = as_array(given, "groups")  # in `groups`, a NaN among texts is the text "nan"
+    is_missing = np.zeros(len(groups), bool)
+    is_missing[data.present] = list(map(_is_missing, values[data.present].tolist()))
+    refuse_rows(is_missing, np.broadcast_to(np.nan, len(groups)), "groups is missing")
+    return groups
+
+
+def _is_missing(value: Any) -> bool:
+    is_itself = value == value  # for pd.NA, neither true nor false
+    return value is None or not (isinstance(is_itself, bool | np.bool_) and is_itself)
 
 
 def _listed_split(train: Any, test: Any, data: UserData, groups: Any) -> Split:

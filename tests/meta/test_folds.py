@@ -1,7 +1,12 @@
 """The default folds are scikit-learn's on a table in random order, and are shuffled on a sorted one."""
 
+from functools import partial
+from uuid import UUID
+
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -100,3 +105,57 @@ def test_predefined_folds_count_the_rows_without_weight_too():
 def test_groups_that_are_not_one_value_for_each_row_are_refused_by_name(groups):
     with pytest.raises(ValueError, match="groups must be a list"):
         fe.StackingRegressor([("tree", fe.DecisionTreeRegressor())]).fit(*numbers(), groups=groups)
+
+
+IDS = np.arange(240) // 10
+NAMES, DAYS = [f"site {each}" for each in IDS], IDS.astype("M8[D]").astype("M8[ms]")
+KEYS = [[UUID(int=each) for each in IDS.tolist()], pd.Series([(each, "a") for each in IDS.tolist()])]
+
+
+def with_gap(values, gap=None):
+    return [*values[:7], gap, *values[8:]]
+
+
+GROUPS_WITH_A_GAP = [
+    np.array(with_gap(IDS, np.nan)),
+    np.array(with_gap(DAYS, np.datetime64("NaT", "ms"))),
+    np.ma.masked_array(IDS, np.arange(240) == 7),
+    *(with_gap(NAMES, gap) for gap in (None, np.nan, pd.NA, pd.NaT)),
+    *(pd.Series(with_gap(NAMES), dtype=dtype) for dtype in ("string", "category")),
+    pd.Series(with_gap(IDS), dtype="Int64"),
+    pd.Series(with_gap(DAYS, pd.NaT)).dt.tz_localize("UTC"),
+    pl.Series(with_gap(IDS.tolist())),
+    pl.Series(with_gap(NAMES), dtype=pl.Categorical),
+    pa.array(with_gap(NAMES)),
+    pa.array(with_gap(NAMES)).dictionary_encode(),
+    pa.chunked_array([pa.array(with_gap(NAMES)).dictionary_encode()]),
+    pd.Series(pd.arrays.ArrowExtensionArray(pa.array(with_gap(NAMES)).dictionary_encode())),
+    *(pd.Series(with_gap(list(keys))) for keys in KEYS),
+]
+
+
+@pytest.mark.parametrize("groups", GROUPS_WITH_A_GAP)
+def test_a_missing_group_is_refused_by_name(groups):
+    stack = fe.StackingRegressor(MEMBERS)
+    for fit in (
+        stack.fit,
+        fe.StackingRegressor(MEMBERS, cv=0.2).fit,
+        fe.VotingRegressor([("stack", stack)]).fit,
+        partial(error_curve, fe.BaggingRegressor(), cv=3),
+    ):
+        with pytest.raises(ValueError, match="groups is missing in 1 of 240 rows; the first is row 7"):
+            fit(*numbers(), groups=groups)
+
+
+@pytest.mark.parametrize("groups", GROUPS_WITH_A_GAP)
+def test_a_row_of_weight_zero_needs_no_group(groups):
+    data = UserData.read(*numbers(), np.arange(240) != 7, False)
+    for train, test in splits_of(None, data, groups, 0):
+        assert len(train) + len(test) == 239
+        assert set(IDS[train]).isdisjoint(IDS[test])
+
+
+@pytest.mark.parametrize("groups", KEYS, ids=["UUIDs", "tuples"])
+def test_groups_may_be_any_objects_that_have_an_order(groups):
+    found, expected = (fe.StackingRegressor(MEMBERS).fit(*numbers(), groups=each) for each in (groups, IDS))
+    assert_array_equal(found.predict(NEW[0]), expected.predict(NEW[0]))
