@@ -94,6 +94,11 @@ def outputs_of(member: Any, X: Any, method: str, classes: NDArray[Any] | None) -
         return np.eye(len(classes))[_places(labels, classes, member)]
     scores = np.asarray(getattr(member, method)(X), np.float64)
     places = _places(member.classes_, classes, member)
+    if method == "decision_function" and len(places) > 2 and _scores_pairs(member):
+        raise ValueError(
+            f"The member {type(member).__name__} scores pairs of classes, but the ensemble needs a score for "
+            "each class. Set its decision_function_shape='ovr'."
+        )
     if scores.ndim == 1:
         scores = np.column_stack([-scores, scores])
     if np.array_equal(places, np.arange(len(classes))):
@@ -103,6 +108,18 @@ def outputs_of(member: Any, X: Any, method: str, classes: NDArray[Any] | None) -
         out += scores.min(axis=1, keepdims=True) - 1  # an unseen class scores lowest
     out[:, places] = scores
     return out
+
+
+def _scores_pairs(member: Any) -> bool:
+    """Three classes have three pairs, so the shape of the scores cannot tell."""
+    if isinstance(member, sklearn.frozen.FrozenEstimator):
+        return _scores_pairs(member.estimator)
+    if isinstance(member, sklearn.pipeline.Pipeline):
+        return _scores_pairs(member[-1])
+    for name in ("best_estimator_", "final_estimator_", "estimator_"):
+        if hasattr(inner := getattr(member, name, None), "get_params"):
+            return _scores_pairs(inner)
+    return "ovo" in nested_parameters(member, "decision_function_shape").values()
 
 
 def _places(labels: Any, classes: NDArray[Any], member: Any) -> NDArray[np.intp]:

@@ -16,7 +16,7 @@ from fastensemble.base import Fitted
 from fastensemble.meta.committee import COMMITTEE_PARAMETERS, MEMBERS_PARAMETER, Committee
 from fastensemble.meta.held_out import HeldOut
 from fastensemble.meta.jobs import Job, run_job
-from fastensemble.meta.learners import LEARNER, nested_parameters, outputs_of, routes_metadata
+from fastensemble.meta.learners import LEARNER, outputs_of, routes_metadata
 from fastensemble.meta.user_data import UserData, distinct_names, in_front_of, part_of, rows_of_parameters
 from fastensemble.parameters import BOOLEAN, NONE, one_of, parameter
 from fastensemble.threads import thread_count
@@ -237,11 +237,6 @@ class StackingClassifier(ClassifierMixin, Stacking):
         method = next((method for method in wanted if hasattr(learner, method)), None)
         if method is None:
             raise ValueError(f"The member {name!r} has no {wanted[-1]}. Choose another stack_method.")
-        shapes = nested_parameters(learner, "decision_function_shape").values()
-        if method == "decision_function" and "ovo" in shapes:
-            raise ValueError(
-                f"The member {name!r} scores pairs of classes. Set its decision_function_shape='ovr'."
-            )
         return method
 
 

@@ -9,13 +9,15 @@ import pyarrow as pa
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.exceptions import UnsetMetadataPassedError
-from sklearn.linear_model import Ridge
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import BaseCrossValidator, GridSearchCV, GroupKFold, KFold, cross_validate
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.svm import LinearSVR
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC, LinearSVR
 
 import fastensemble as fe
 from tests.meta.cases import SpyRegressor, numbers
@@ -264,3 +266,41 @@ def test_an_ensemble_of_learners_without_weights_gets_repeated_rows(kind):
     vote = fe.VotingRegressor([("neighbours", neighbours)])
     for learner in (vote, make_pipeline(vote), fe.BaggingRegressor(neighbours, 1, bootstrap=False)):
         assert_allclose(kind(learner, n_estimators=3, random_state=0).fit(X, y).predict(X), expected)
+
+
+PAIRWISE = SVC(decision_function_shape="ovo")
+
+
+@pytest.mark.parametrize("n_classes", [3, 4])
+@pytest.mark.parametrize(
+    "learner",
+    [
+        PAIRWISE,
+        make_pipeline(StandardScaler(), PAIRWISE),
+        GridSearchCV(SVC(), {"decision_function_shape": ["ovo"]}, cv=2),
+    ],
+    ids=["alone", "pipeline", "search"],
+)
+def test_no_ensemble_takes_scores_for_pairs_of_classes_for_scores_of_classes(learner, n_classes):
+    X, y = numbers(n_classes)
+    bagging = fe.BaggingClassifier(learner, 2, random_state=0).fit(X, y)
+    stack = fe.StackingClassifier([("linear", LogisticRegression())], learner).fit(X, y)
+    assert min(bagging.score(X, y), stack.score(X, y)) > 0.5
+    for use in (
+        lambda: bagging.decision_function(X),
+        lambda: stack.decision_function(X),
+        lambda: fe.StackingClassifier([("svm", learner)]).fit(X, y),
+        lambda: fe.StackingClassifier([("svm", FrozenEstimator(clone(learner).fit(X, y)))]).fit(X, y),
+    ):
+        with pytest.raises(ValueError, match=r"scores pairs of classes.*'ovr'"):
+            use()
+
+
+def test_the_one_pair_of_two_classes_is_their_score():
+    X, y = numbers(2)
+    for ensemble in (
+        lambda learner: fe.BaggingClassifier(learner, 2, random_state=0),
+        lambda learner: fe.StackingClassifier([("svm", learner)]),
+    ):
+        found, expected = (ensemble(each).fit(X, y).decision_function(X) for each in (PAIRWISE, SVC()))
+        np.testing.assert_array_equal(found, expected)
