@@ -10,6 +10,7 @@ from fastensemble.data.column import TEXT, TIME_KINDS
 from fastensemble.data.matrices import kernel_ready
 from fastensemble.explain.additive import Additive, additive_form
 from fastensemble.explain.nodes import Splits, bins_by_code, split_rules
+from fastensemble.explain.outputs import OutputAxis
 from fastensemble.export.builder import Builder
 from fastensemble.export.inputs import (
     MATRIX_INPUT,
@@ -18,6 +19,7 @@ from fastensemble.export.inputs import (
     ColumnInput,
     column_inputs,
     offset_name,
+    require_utf8,
     takes_matrix,
 )
 from fastensemble.model.ensemble import TreeEnsemble
@@ -203,24 +205,35 @@ def _add_outputs(graph: Builder, form: Additive, scores: str) -> None:
     }
     linked = links[form.link]()
     if axis.label_pairs is not None:
-        labels = _exportable([label for pair in axis.label_pairs for label in pair.tolist()])
-        is_second = graph.cast(graph.op("Greater", linked, 0.5), np.int64)
-        firsts = np.arange(0, len(labels), 2, dtype=np.int64)
-        likeliest, shape = graph.op("Add", is_second, firsts), axis.shape
+        _add_labels(graph, axis, graph.cast(graph.op("Greater", linked, 0.5), np.int64))
     elif axis.classes is not None:
-        labels = _exportable(axis.classes.tolist() if axis.classes.dtype == object else axis.classes)
-        likeliest, shape = graph.op("ArgMax", linked, axis=1, keepdims=0), ()
+        classes, likeliest = _exportable(axis.classes, "y"), graph.op("ArgMax", linked, axis=1, keepdims=0)
+        graph.output("label", graph.op("Gather", classes, likeliest), classes.dtype, ())
     else:
         prediction = linked if axis.shape else graph.op("Squeeze", linked, [1])
         graph.output("prediction", prediction, np.float64, axis.shape)
         return
-    graph.output("label", graph.op("Gather", labels, likeliest), labels.dtype, shape)
     graph.output("probabilities", linked, np.float64, axis.shape)
 
 
-def _exportable(labels: Any) -> NDArray[Any]:
+def _add_labels(graph: Builder, axis: OutputAxis, is_second: str) -> None:
+    """A tensor has one type, so labels of different types are outputs of their own."""
+    named_pairs = zip(np.asarray(axis.names).tolist(), axis.label_pairs or (), strict=True)
+    pairs = [_exportable(pair, f"y's column {name!r}") for name, pair in named_pairs]
+    if len({pair.dtype.kind for pair in pairs}) == 1:
+        labels = np.concatenate(pairs)
+        likeliest = graph.op("Add", is_second, np.arange(0, len(labels), 2, dtype=np.int64))
+        graph.output("label", graph.op("Gather", labels, likeliest), labels.dtype, axis.shape)
+        return
+    for position, pair in enumerate(pairs):
+        likeliest = graph.op("Gather", is_second, position, axis=1)
+        graph.output(f"label_{position}", graph.op("Gather", pair, likeliest), pair.dtype, ())
+
+
+def _exportable(classes: NDArray[Any], owner: str) -> NDArray[Any]:
     """As numbers or booleans if they all are, and otherwise as text."""
-    array = np.asarray(labels)
+    array = np.asarray(classes.tolist()) if classes.dtype == object else classes
     if array.dtype.kind not in "biuf":
-        return np.array(list(map(str, labels)), object)
+        require_utf8(texts := list(map(str, classes)), f"A class of {owner}")
+        return np.array(texts, object)
     return array if array.dtype == bool else kernel_ready(array)  # ONNX has the same numeric types

@@ -1,6 +1,7 @@
 """The inputs of an exported graph, and a table's values in that form."""
 
-from collections.abc import Container
+import re
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,7 @@ MATRIX_INPUT, OFFSET_INPUT = "X", "offset"
 NANOSECONDS = 10**9
 NO_TIME = np.iinfo(np.int64).min  # NumPy's NaT
 MOST_SECONDS = np.iinfo(np.int64).max // NANOSECONDS
+LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,13 @@ class ColumnInput:
         return np.dtype(object if self.kind == TEXT else np.int64 if self.kind in TIME_KINDS else np.float64)
 
     @property
+    def texts(self) -> tuple[str, ...]:
+        return self.levels if isinstance(self.levels, tuple) else ()
+
+    @property
     def missing_text(self) -> str:
         """ONNX has no null, but a string that is not a level counts as missing."""
-        return unused_name("", set(self.levels or ()))
+        return unused_name("", set(self.texts))
 
     @property
     def description(self) -> str:
@@ -62,6 +68,14 @@ def unused_name(name: str, taken: Container[str]) -> str:
     return name
 
 
+def require_utf8(texts: Iterable[str], subject: str) -> None:
+    for text in filter(LONE_SURROGATE.search, texts):
+        raise ValueError(
+            f"{subject}, {text!r:.80}, holds a lone surrogate, which ONNX's UTF-8 cannot express. Decode the "
+            "data in its right encoding, or replace the character, and fit again."
+        )
+
+
 def takes_matrix(schema: Schema) -> bool:
     return schema.labels is None and schema.is_plain
 
@@ -72,9 +86,12 @@ def column_inputs(model: TreeEnsemble) -> list[ColumnInput]:
     names, used, inputs = column_names(model.schema), set(model.predictor.binner.column.tolist()), []
     reserved, taken = set(names), {""}  # ONNX reads an empty name as an absent input
     for position, name in enumerate(names):
+        require_utf8([name], f"The name of column {position}")
         unique = unused_name(name, taken | reserved) if name in taken else name
         taken.add(unique)
         column = ColumnInput(unique, position, *encodings.get(position, ()))
+        if column.kind == TEXT and position in used:
+            require_utf8(column.texts, f"A level of column {name!r}")
         if not column.has_huge_integers:
             inputs.append(column)
         elif position in used or (position == len(names) - 1 and not inputs):  # a graph needs an input
@@ -112,10 +129,15 @@ def _column_arrays(form: Additive, X: Any, table: Table) -> dict[str, NDArray[An
         elif column.levels is None:
             arrays[column.name] = table.numbers(column.position)
         else:
-            missing = column.missing_text if column.kind == TEXT else np.nan
-            by_code = np.array([missing, *column.levels], column.dtype)
-            arrays[column.name] = by_code[table.column(column.position)]
+            arrays[column.name] = _values_by_code(column, column.levels)[table.column(column.position)]
     return arrays
+
+
+def _values_by_code(column: ColumnInput, levels: Levels) -> NDArray[Any]:
+    if column.kind != TEXT:
+        return np.array([np.nan, *levels], column.dtype)
+    missing = column.missing_text  # also for what no runtime takes, in a column that no tree reads
+    return np.array([missing, *(missing if LONE_SURROGATE.search(each) else each for each in levels)], object)
 
 
 def _nanoseconds(column: Column, subject: str) -> NDArray[np.int64]:

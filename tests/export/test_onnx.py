@@ -167,3 +167,43 @@ def test_a_full_disk_is_an_error_that_names_the_file_and_leaves_the_old_one(meth
 def test_labels_of_any_numeric_type_are_exported(dtype):
     rows = np.arange(4.0)[:, None]
     assert_agrees(fe.DecisionTreeClassifier().fit(rows, np.array([0, 1, 1, 0], dtype)), rows)
+
+
+BROKEN = "caf\udce9"  # what errors="surrogateescape" makes of Latin-1
+HALVES = np.arange(40) % 2
+
+
+def two_texts(other):
+    return pd.Series(["tea", other] * 20, dtype=object)
+
+
+@pytest.mark.parametrize(
+    ("rows", "labels", "subject"),
+    [
+        (pd.DataFrame({"shop": two_texts(BROKEN)}), HALVES, "A level of column 'shop'"),
+        (pd.DataFrame(HALVES, columns=pd.Index([BROKEN], object)), HALVES, "The name of column 0"),
+        (HALVES[:, None], two_texts(BROKEN), "A class of y"),
+        (HALVES[:, None], pd.DataFrame({"a": HALVES, "b": two_texts(BROKEN)}), "A class of y's column 'b'"),
+    ],
+    ids=["level", "name", "class", "label"],
+)
+def test_a_lone_surrogate_is_refused_with_its_place(rows, labels, subject):
+    model = fe.DecisionTreeClassifier().fit(rows, labels)
+    with pytest.raises(ValueError, match=rf"{subject}, 'caf\\udce9', holds a lone surrogate"):
+        model.to_onnx()
+
+
+def test_a_lone_surrogate_in_a_column_that_no_tree_reads_is_no_obstacle():
+    rows = pd.DataFrame({"shop": pd.Series([BROKEN] * 40, dtype=object), "a": HALVES})
+    assert_agrees(fe.DecisionTreeClassifier().fit(rows, HALVES), rows)
+
+
+@pytest.mark.parametrize("kind", [fe.GradientBoostingClassifier, fe.RandomForestClassifier])
+@pytest.mark.parametrize("pair", [["no", "yes"], [False, True], [1.0, 2.0]], ids=str)
+def test_labels_of_different_types_are_outputs_of_their_own(kind, pair):
+    labels = pd.DataFrame({"id": 2**60 + (y[:300] > 1), "other": np.take(pair, X["count"][:300] % 2)})
+    model = kind(n_estimators=20, random_state=0).fit(X[:300], labels)
+    assert [each.name for each in model.to_onnx().graph.output] == ["label_0", "label_1", "probabilities"]
+    found = run(model, onnx_inputs(model, X[:300]))[:2]
+    for exported, expected in zip(found, model.predict(X[:300]).T, strict=True):
+        assert list(map(repr, exported.tolist())) == list(map(repr, expected))
