@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastensemble.base import Fitted
+from fastensemble.boosting.curves import joined_curves
 from fastensemble.boosting.rounds import History, joined_nodes
 from fastensemble.data.features import starts_of
 from fastensemble.losses import ScaledTarget
@@ -55,32 +56,14 @@ def assemble(members: Sequence[History], scaled: ScaledTarget, learning_rate: fl
     )
 
 
-def score_attributes(training: Floats, validation: Floats) -> Fitted:
-    return {
-        "train_score_": np.ascontiguousarray(training),
-        "validation_scores_": np.ascontiguousarray(validation),
-        "validation_score_": validation[-1].copy() if len(validation) else np.empty(0),
-    }
-
-
 def after_earlier_rounds(old: Any, new: Fitted) -> Fitted:
     """`new`, which holds only the rounds of a warm start, behind those of the estimator `old`."""
-    added, n_old, n_new = new["model_"], old.n_estimators_, new["n_estimators_"]
-    before, after = getattr(old, "validation_scores_", old.validation_score_[None]), new["validation_scores_"]
-    # Rounds that lacked a validation set keep NaN.
-    validation = np.full((max(len(before), len(after)), n_old + n_new), np.nan)
-    if old._judged_by == new["_judged_by"]:  # or else the two could not be compared
-        validation[len(validation) - len(before) :, : before.shape[1]] = before
-    validation[len(validation) - len(after) :, n_old:] = after
-    training = np.concatenate([old.train_score_, new["train_score_"]])
-    if callable(old.loss):  # it is counted from the start of each fit
-        training[n_old:] += training[n_old - 1]
-        validation[:, n_old:] += np.nan_to_num(validation[:, n_old - 1 : n_old]) * (old.scoring == "loss")
+    added, n_stages = new["model_"], old.n_estimators_ + new["n_estimators_"]
     return {
         **new,
-        **score_attributes(training, validation),
+        **joined_curves(old, new),
         "model_": old.model_.extended(added.schema, added.features, added.trees),
-        "n_estimators_": n_old + n_new,
-        "n_iter_": n_old + n_new,
+        "n_estimators_": n_stages,
+        "n_iter_": n_stages,
         "_stage_sizes": np.concatenate([old._stage_sizes, new["_stage_sizes"]]),
     }

@@ -106,7 +106,8 @@ BOOSTING_PARAMETERS = f"""\
     train_score_, validation_score_ : ndarray of shape (n_estimators_,)
         The loss at each stage; lower is better. The second is empty without validation rows. On `X_val` it
         is the whole model's loss; elsewhere it is the mean of the members' losses, each on its own rows.
-        With `scoring`, the second holds the scorer's values, and higher is better.
+        With `scoring`, the second holds the scorer's values, and higher is better. Stages that an earlier
+        fit measured by another loss or scorer are NaN.
     validation_scores_ : ndarray of shape (validation sets, n_estimators_)
         The same for each validation set.
     stopped_by_ : str
@@ -141,6 +142,7 @@ class GradientBoosting(BoostedTrees, Checkpointed, TreeEstimator):
 
     _takes_several_outputs = True
     _has_offset = False
+    _trained_by = ""  # what the training loss is; a file that does not say is taken to go on with its own
     _judged_by = "loss"  # what the validation scores are
     _interactions: ClassVar[NDArray[np.bool_] | None] = None
     _levels: ClassVar[tuple[float, ...]] = ()  # fitted, if there is a list of quantiles

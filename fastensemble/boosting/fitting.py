@@ -11,13 +11,8 @@ from numpy.typing import NDArray
 from fastensemble.backends import backend_for
 from fastensemble.backends.boosting_task import Booster, BoostingTask
 from fastensemble.base import Fitted
-from fastensemble.boosting.assembly import (
-    after_earlier_rounds,
-    assemble,
-    mean_curves,
-    score_attributes,
-    stage_sizes,
-)
+from fastensemble.boosting.assembly import after_earlier_rounds, assemble, mean_curves, stage_sizes
+from fastensemble.boosting.curves import curve_starts, measure_names, score_attributes
 from fastensemble.boosting.evaluation import Evaluation, KernelLoss, OwnLoss
 from fastensemble.boosting.holdout import Order, hold_out, unseen_rows
 from fastensemble.boosting.judging import Judging
@@ -86,6 +81,8 @@ class Fitting:
         if self.earlier is not None:
             scores = resumed_scores(self.earlier, self.features, self.view, rows, self.n_threads)
             self.rows = replace(rows, scores=scores)
+            starts = curve_starts(estimator, rows.loss, len(self.sets) or int(plan.stops_early))
+            self.supervisor = replace(supervisor, starts=starts)
 
     def run(self) -> Fitted | None:
         """The fitted attributes, or None if a warm start found no round worth keeping."""
@@ -211,7 +208,9 @@ class Fitting:
         trees = assemble(histories, rows.scaled, members[0].learning_rate, reach)
         training, of_members = mean_curves(histories)
         validation = of_members if verdicts is None else verdicts
-        return score_attributes(training * rows.scaled.loss_unit, validation * self.judging.unit) | {
+        curves = np.vstack([training * rows.scaled.loss_unit, validation * self.judging.unit])
+        curves += np.reshape(self.supervisor.starts, (-1, 1))
+        return score_attributes(curves[0], curves[1:]) | {
             "model_": TreeEnsemble(self.data.schema, self.features, trees, rows.baseline),
             "members_": [
                 asdict(member) | {"n_estimators": len(history.trees)}
@@ -222,7 +221,7 @@ class Fitting:
             "n_trees_per_iteration_": rows.loss.n_trees,
             "do_early_stopping_": self.plan.stops_early,
             "_stage_sizes": sizes,
-            "_judged_by": self.estimator.scoring if isinstance(self.estimator.scoring, str) else "a function",
+            **measure_names(self.estimator, rows.loss),
             "_link": rows.loss.link,
             "_levels": rows.loss.parameter if rows.loss.link == SORTED else (),
             "_interactions": self.split_limits.interactions,

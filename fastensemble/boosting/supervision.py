@@ -38,7 +38,10 @@ class Stage:
 
 @dataclass(frozen=True)
 class Supervisor:
-    """A fit by `times` has two passes. In a checkpoint, the second has a `label`, beside the `first_pass`."""
+    """A fit by `times` has two passes. In a checkpoint, the second has a `label`, beside the `first_pass`.
+
+    `starts` are added to the training loss and to each verdict that the user is told.
+    """
 
     callbacks: Sequence[Any]
     max_time: float | None
@@ -46,6 +49,7 @@ class Supervisor:
     started: float
     label: str = ""
     first_pass: Arrays = field(default_factory=dict)
+    starts: float | NDArray[np.float64] = 0.0
 
     @property
     def is_needed(self) -> bool:
@@ -107,11 +111,13 @@ class Supervisor:
 
     def _stage(self, runs: Sequence[Run], loss_unit: float, verdict_unit: float) -> Stage:
         latest = [run.history.losses[-1] for run in runs]
-        training, *verdicts = np.mean([each.reported for each in latest], axis=0).tolist()
+        means = np.mean([each.reported for each in latest], axis=0)
+        scores = np.append(means[0] * loss_unit, means[1:] * verdict_unit) + self.starts
+        training, *verdicts = scores.tolist()
         return Stage(
             n_estimators=runs[0].rounds.start + max(len(run.history.trees) for run in runs),
-            train_score=training * loss_unit,
-            validation_scores=tuple(verdict * verdict_unit for verdict in verdicts),
+            train_score=training,
+            validation_scores=tuple(verdicts),
             seconds=time.monotonic() - self.started,
         )
 

@@ -1,6 +1,9 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
+from sklearn.base import clone
 from sklearn.metrics import mean_squared_error
 
 import fastensemble
@@ -151,3 +154,61 @@ def test_outputs_of_any_scales_are_learned_as_with_the_built_in_loss():
         for loss in (squared_error, "squared_error")
     )
     np.testing.assert_allclose(own, built_in, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "arguments"),
+    [
+        ({}, {}),
+        ({"early_stopping": True}, {}),
+        ({}, {"X_val": (X, NEW), "y_val": (Y, Y_NEW)}),
+        ({"scoring": "r2"}, {"X_val": NEW, "y_val": Y_NEW}),
+    ],
+    ids=["no validation", "held out", "two sets", "scorer"],
+)
+def test_callbacks_see_the_curves_of_a_function_go_on_in_a_warm_start(parameters, arguments):
+    stages = []
+    model = booster_for("squared_error", loss=squared_error, warm_start=True, **parameters)
+    for n_rounds in (2, 4, 6):
+        model.set_params(n_estimators=n_rounds, callbacks=[stages.append]).fit(X, Y, **arguments)
+    np.testing.assert_allclose([each.train_score for each in stages], model.train_score_)
+    np.testing.assert_allclose([each.validation_scores for each in stages], model.validation_scores_.T)
+    whole = clone(model).set_params(callbacks=None).fit(X, Y, **arguments)
+    np.testing.assert_allclose(model.validation_scores_, whole.validation_scores_)
+
+
+def scaled_error(y, raw, factor=3.0):
+    return factor * (raw - y), factor
+
+
+@pytest.mark.parametrize("scoring", ["loss", "r2"])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({}, {"loss": "absolute_error"}),
+        ({"loss": "quantile"}, {"alpha": 0.2}),
+        ({"loss": "tweedie"}, {"tweedie_power": 1.2}),
+        ({}, {"loss": squared_error}),
+        ({"loss": squared_error}, {"loss": "squared_error"}),
+        ({"loss": squared_error}, {"loss": scaled_error}),
+        ({"loss": partial(scaled_error, factor=1.0)}, {"loss": partial(scaled_error, factor=2.0)}),
+    ],
+)
+def test_a_warm_start_does_not_join_the_curves_of_two_losses(first, second, scoring, tmp_path):
+    stages, y, arguments = [], np.abs(Y), {"X_val": NEW, "y_val": np.abs(Y_NEW)}
+    model = booster_for("squared_error", warm_start=True, scoring=scoring, **first).fit(X, y, **arguments)
+    before = model.validation_score_
+    model.set_params(n_estimators=5, callbacks=[stages.append], **second).fit(X, y, **arguments)
+    np.testing.assert_allclose(model.train_score_, [np.nan] * 3 + [each.train_score for each in stages])
+    np.testing.assert_array_equal(model.validation_score_[:3], before if scoring == "r2" else np.nan)
+    np.testing.assert_allclose(model.validation_score_[3:], [each.validation_score for each in stages])
+    assert np.isfinite([model.train_score_[3:], model.validation_score_[3:]]).all()
+    model.save(tmp_path / "model")
+    np.testing.assert_array_equal(fastensemble.load(tmp_path / "model").train_score_, model.train_score_)
+
+
+@pytest.mark.parametrize(("first", "second"), [("ls", "squared_error"), (squared_error, squared_error)])
+def test_a_loaded_model_goes_on_with_the_curve_of_the_same_loss(first, second, tmp_path):
+    booster_for("squared_error", loss=first, warm_start=True).fit(X, Y).save(tmp_path / "model")
+    model = fastensemble.load(tmp_path / "model").set_params(loss=second, n_estimators=5).fit(X, Y)
+    np.testing.assert_allclose(model.train_score_, clone(model).fit(X, Y).train_score_)

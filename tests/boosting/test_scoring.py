@@ -194,6 +194,13 @@ def test_the_quick_metrics_are_scikit_learns(scoring, n_classes, weighted):
     np.testing.assert_allclose(quick, theirs, rtol=1e-10)
 
 
+def test_a_warm_start_tells_two_scorer_objects_apart():
+    model = quick_default(warm_start=True)
+    for n_rounds, name in (2, "neg_mean_absolute_error"), (4, "r2"), (6, "r2"):
+        model.set_params(n_estimators=n_rounds, scoring=get_scorer(name)).fit(X, Y, X_val=NEW, y_val=Y_NEW)
+    assert np.isnan(model.validation_score_).tolist() == [True] * 2 + [False] * 4
+
+
 def test_a_warm_start_does_not_join_the_curves_of_two_scorers():
     model = quick_default(n_estimators=3, warm_start=True).fit(X, Y, X_val=NEW, y_val=Y_NEW)
     model.set_params(n_estimators=5, scoring="r2").fit(X, Y, X_val=NEW, y_val=Y_NEW)
