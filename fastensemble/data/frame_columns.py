@@ -197,5 +197,5 @@ def read_series(series: Any, subject: str) -> Column | None:
         return read_pandas(series, subject)
     if pa and isinstance(series, pa.Array | pa.ChunkedArray):
         return read_arrow(series, subject)
-    wrapped = nw.from_native(series, allow_series=True, pass_through=True)
+    wrapped = nw.from_native(series, series_only=True, pass_through=True)
     return read_narwhals(wrapped, subject) if isinstance(wrapped, nw.Series) else None

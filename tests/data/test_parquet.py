@@ -260,3 +260,10 @@ def test_a_key_with_two_values_in_one_path_is_refused_only_if_it_is_read(tmp_pat
     assert_same_model(fitted(tmp_path / "two", columns=["sorted"]), in_memory(frame))
     assert_same_model(fitted(tmp_path / "held"), in_memory(frame.assign(k=3)))
     assert_same_model(fitted(tmp_path / "same"), in_memory(frame.assign(k=pd.Categorical([1] * len(frame)))))
+
+
+def test_a_later_file_with_duplicate_column_names_is_named(tmp_path):
+    pq.write_table(pa.table([Y, Y], names=["a", "y"]), tmp_path / "0.parquet")
+    pq.write_table(pa.table([Y, Y, Y], names=["a", "a", "y"]), tmp_path / "1.parquet")
+    with pytest.raises(ValueError, match=r"1\.parquet.*duplicate column names: 'a'"):
+        fitted(tmp_path)

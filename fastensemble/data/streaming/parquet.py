@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import unquote
 
+from fastensemble.data.schema import require_distinct
 from fastensemble.data.sources import index_columns
 from fastensemble.data.streaming.batches import Name, naming, require_columns
 
@@ -162,6 +163,7 @@ def _file_batches(
         wanted = _wanted(own if schema is None else schema, columns, others)
         with naming(name):
             require_columns(wanted, own.names)
+            require_distinct(own.names, "The file")
             if repeated := [key for key in wanted if key in ambiguous and key not in stored.names]:
                 raise ValueError(
                     f"The folders of this path give the column {repeated[0]!r} more than one value. "
