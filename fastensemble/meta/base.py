@@ -49,6 +49,7 @@ class MetaEstimator(BaseEstimator):
         inputs = [get_tags(learner).input_tags for learner in self._table_readers()]
         tags.input_tags.allow_nan = all(each.allow_nan for each in inputs)
         tags.input_tags.sparse = all(each.sparse for each in inputs)
+        tags.input_tags.pairwise = any(each.pairwise for each in inputs)
         return tags
 
     def _table_readers(self) -> list[Any]:

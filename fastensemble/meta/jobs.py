@@ -9,6 +9,7 @@ import numpy as np
 import sklearn
 from numpy.typing import NDArray
 from sklearn.base import clone
+from sklearn.utils import get_tags
 from sklearn.utils.parallel import Parallel, delayed
 
 from fastensemble.meta.learners import nested_parameters, outputs_of
@@ -46,6 +47,11 @@ def run_jobs(jobs: Sequence[Job], data: UserData, n_jobs: int | None, progress: 
 
 
 def run_job(job: Job, data: UserData, n_threads: int) -> Any:
+    if get_tags(job.learner).input_tags.pairwise and not np.array_equal(job.rows, range(len(data.given))):
+        raise ValueError(
+            f"The {type(job.learner).__name__} that is {job.name} takes a precomputed kernel or distances, "
+            "whose columns would not match its sample of the rows. Let it compute them from the features."
+        )
     X, target = part_of(data.X, job.rows, job.columns), data.given.target
     member, parameters = clone(job.learner), job.parameters
     if data.classes is not None and np.ptp(target[job.rows]) == 0 and np.ptp(target[data.present]) > 0:

@@ -9,11 +9,19 @@ import pyarrow as pa
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import BaseCrossValidator, GridSearchCV, GroupKFold, KFold, cross_validate
+from sklearn.model_selection import (
+    BaseCrossValidator,
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    cross_val_predict,
+    cross_validate,
+)
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -304,3 +312,27 @@ def test_the_one_pair_of_two_classes_is_their_score():
     ):
         found, expected = (ensemble(each).fit(X, y).decision_function(X) for each in (PAIRWISE, SVC()))
         np.testing.assert_array_equal(found, expected)
+
+
+NEAREST = KNeighborsRegressor(metric="precomputed")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        fe.BaggingRegressor(NEAREST),
+        fe.BaggingRegressor(fe.VotingRegressor([("nearest", NEAREST)])),
+        fe.AdaBoostRegressor(NEAREST),
+        fe.StackingRegressor([("nearest", NEAREST)]),
+    ],
+)
+def test_precomputed_distances_are_refused_where_rows_are_sampled(model):
+    X, y = numbers()
+    with pytest.raises(ValueError, match="precomputed kernel or distances"):
+        model.fit(cdist(X, X), y)
+
+
+def test_a_vote_on_precomputed_distances_can_be_cross_validated():
+    X, y = numbers()
+    found = cross_val_predict(fe.VotingRegressor([("nearest", NEAREST)]), cdist(X, X), y)
+    np.testing.assert_allclose(found, cross_val_predict(KNeighborsRegressor(), X, y))
