@@ -56,3 +56,15 @@ def test_large_host_batches_go_to_the_gpu_and_get_the_same_bits(cupy, monkeypatc
 def test_text_labels_come_back_to_the_host(cupy):
     fitted = GradientBoostingClassifier(n_estimators=5).fit(X, np.where(SIGNAL > 0, "up", "down"))
     np.testing.assert_array_equal(fitted.predict(cupy.asarray(X)), fitted.predict(X), strict=True)
+
+
+def test_rounded_integers_are_refused_only_beside_a_threshold(cupy, monkeypatch):
+    monkeypatch.setattr("fastensemble.model.ensemble.DEVICE_WORK", 1)
+    steps = np.arange(0, 2048, 16)
+    ids = 2**60 + steps[:, None]
+    fitted = RandomForestClassifier(1, bootstrap=False).fit(ids, steps > 1024).set_params(device="cuda")
+    is_clear = abs(steps - 1024) > 256
+    np.testing.assert_array_equal(fitted.predict(ids[is_clear].astype(float)), steps[is_clear] > 1024)
+    assert fitted.model_.uploaded
+    with pytest.raises(ValueError, match="held integers beyond"):
+        fitted.predict(ids.astype(float))

@@ -108,14 +108,24 @@ def _bin_tables(features: Features, tables: Sequence[Table], n_rows: int, n_thre
 
 
 class DeviceBinner:
-    """Bins some of a model's features in one table. The k-th of `chosen` fills row k of the output."""
+    """Bins some of a model's features in one table. The k-th of `chosen` fills row k of the output.
 
-    def __init__(self, features: Features, chosen: NDArray[np.intp], table: Table) -> None:
+    `tested` is as for a `Binner`.
+    """
+
+    def __init__(
+        self,
+        features: Features,
+        chosen: NDArray[np.intp],
+        table: Table,
+        tested: NDArray[np.bool_] | None = None,
+    ) -> None:
         self.table, columns = table, features.column[chosen]
         is_resident = np.full(table.n_columns, table.resident is not None)
         is_resident[list(table.columns)] = False
         on_device, self.on_host = np.flatnonzero(is_resident[columns]), np.flatnonzero(~is_resident[columns])
-        self.host_binner = Binner(features, chosen[self.on_host]) if len(self.on_host) else None
+        tested = None if tested is None else tested[self.on_host]
+        self.host_binner = Binner(features, chosen[self.on_host], tested) if len(self.on_host) else None
         edges = np.full((len(on_device), MAX_BINS), np.inf)
         for padded, feature in zip(edges, chosen[on_device].tolist(), strict=True):
             own = features[feature][1]

@@ -74,7 +74,7 @@ class DevicePredictor:
     def _batches(self, table: Table, n_threads: int) -> Iterator[tuple[slice, Any, Any]]:
         """The rows, their `Batch`, and the bins that it points to."""
         used, n_used = self.host.binner, max(self.host.n_used, 1)
-        binner = DeviceBinner(used.features, used.chosen, place(table, n_threads))
+        binner = DeviceBinner(used.features, used.chosen, place(table, n_threads), used.tested)
         for rows in row_ranges(table.n_rows, 1, BATCH_CELLS // n_used + 1):
             count = rows.stop - rows.start
             bins = cp.empty((n_used, count), np.uint8)
