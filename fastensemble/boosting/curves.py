@@ -51,7 +51,7 @@ def _earlier_curves(old: Any, names: Fitted, n_sets: int) -> tuple[Floats, Float
     """NaN where they measured something else than `names` say, because the two could not be compared."""
     training = old.train_score_
     validation = _padded(getattr(old, "validation_scores_", old.validation_score_[None]), n_sets)
-    is_same_loss = str(old._trained_by) in ("", names["_trained_by"])
+    is_same_loss = old._trained_by in ("", names["_trained_by"])
     is_same_judge = old._judged_by == names["_judged_by"] and (is_same_loss or old.scoring != "loss")
     return np.where(is_same_loss, training, np.nan), np.where(is_same_judge, validation, np.nan)
 

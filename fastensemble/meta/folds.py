@@ -70,6 +70,8 @@ def read_groups(given: Any, data: UserData) -> NDArray[Any]:
 
 
 def _is_missing(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_is_missing, value))
     is_itself = value == value  # for pd.NA, neither true nor false
     return value is None or not (isinstance(is_itself, bool | np.bool_) and is_itself)
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import _safe_indexing, indexable  # both are in scikit-learn's API reference
 
-from fastensemble.data.schema import Schema
+from fastensemble.data.schema import Schema, require_distinct
 from fastensemble.data.sources import as_array, named_rows_as_frame, open_frame, row_names_of, without_index
 from fastensemble.data.table import Table
 from fastensemble.data.targets import read_labels, read_numbers, read_weights
@@ -116,12 +116,7 @@ def in_training_order(X: Any, schema: Schema | None, estimator_name: str) -> Any
 
 def _schema_of(X: Any) -> Schema | None:
     if frame := open_frame(X):
-        labels = frame.labels or ()
-        if len(set(labels)) < len(labels):
-            repeated = {label for label in labels if labels.count(label) > 1}
-            raise ValueError(
-                f"X has duplicate column names: {repeated!r:.200}. Give each column its own name."
-            )
+        require_distinct(frame.labels)
         return Schema(frame.n_columns, frame.labels)
     if isinstance(X, list):
         return Schema(len(X[0])) if X and np.ndim(X[0]) == 1 else None

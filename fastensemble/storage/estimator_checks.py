@@ -96,6 +96,7 @@ def _check_boosting(estimator: Any, model: TreeEnsemble) -> None:
 
 def _check_objective(estimator: Any, model: TreeEnsemble) -> None:
     require(type(estimator._has_offset) is bool, "the model neither has nor lacks an offset")
+    require(isinstance(estimator._trained_by, str), "the name of the loss is not text")
     require(isinstance(estimator._judged_by, str), "the name of the validation score is not text")
     if estimator._interactions is not None:
         require_array("the interaction sets", estimator._interactions, bool, None, model.schema.n_columns)

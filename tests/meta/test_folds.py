@@ -131,6 +131,7 @@ GROUPS_WITH_A_GAP = [
     pa.chunked_array([pa.array(with_gap(NAMES)).dictionary_encode()]),
     pd.Series(pd.arrays.ArrowExtensionArray(pa.array(with_gap(NAMES)).dictionary_encode())),
     *(pd.Series(with_gap(list(keys))) for keys in KEYS),
+    pd.Series(with_gap(list(KEYS[1]), (0, None))),
 ]
 
 
