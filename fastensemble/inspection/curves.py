@@ -80,8 +80,9 @@ def error_curve(
         The rows' offset, for boosting.
     """
     check_argument("cv", cv, SPLITTER | one_of("oob", "auto", None))
-    judge, options = Metric.of(estimator, metric), offset_arguments(estimator, offset)
-    if not one_of("oob", None).test(cv):
+    refits = not one_of("oob", None).test(cv)
+    judge, options = Metric.of(estimator, metric, refits), offset_arguments(estimator, offset)
+    if refits:
         data, classes = read_examples(estimator, X, y, sample_weight)
         curves = [
             _fold_errors(estimator, judge, data, classes, groups, options, *split)

@@ -48,11 +48,11 @@ class Metric:
     function: Callable[..., float] | None = None
 
     @classmethod
-    def of(cls, estimator: Any, metric: Any) -> Self:
+    def of(cls, estimator: Any, metric: Any, refits: bool) -> Self:
         known: dict[str, Any] = CLASS_METRICS if is_classifier(estimator) else NUMBER_METRICS
-        if isinstance(estimator, GradientBoostingRegressor) and estimator.loss == "quantile":
-            pinball = {"pinball_loss": partial(_pinball_losses, np.array(estimator.alphas))}
-            known = pinball if np.ndim(estimator.alpha) else pinball | known
+        if (alpha := _quantile_alpha(estimator, refits)) is not None:
+            pinball = {"pinball_loss": partial(_pinball_losses, np.array(alpha))}
+            known = pinball if np.ndim(alpha) else pinball | known
         check_argument("metric", metric, one_of(*known, None) | CALLABLE)
         if callable(metric):
             return cls(getattr(metric, "__name__", "error"), None, metric)
@@ -85,6 +85,16 @@ class Metric:
         assert self.function is not None
         labelled = [_labelled(each, classes) for each in (target, predicted)]
         return float(self.function(*labelled, **({} if weights is None else {"sample_weight": weights})))
+
+
+def _quantile_alpha(estimator: Any, refits: bool) -> Any:
+    """None for any other loss. A fitted model goes by its fit, because `set_params` may have followed."""
+    if not isinstance(estimator, GradientBoostingRegressor):
+        return None
+    if refits or not estimator._trained_by:
+        return estimator.alpha if estimator.loss == "quantile" else None
+    loss, _, alpha = estimator._trained_by.partition(" ")
+    return (estimator._levels or float(alpha)) if loss == "quantile" else None
 
 
 def _labelled(values: NDArray[Any], classes: Any) -> NDArray[Any]:

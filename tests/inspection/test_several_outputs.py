@@ -61,6 +61,30 @@ def test_a_metric_for_one_prediction_is_refused_for_several_quantiles():
         error_curve(variant("quantiles"), X, TARGETS["number"], metric="squared_error")
 
 
+@pytest.mark.parametrize(
+    ("fitted", "changed"), [(0.7, 0.2), ([0.1, 0.9], [0.4, 0.6]), ([0.1, 0.9], None), (None, 0.2)]
+)
+def test_a_fitted_curve_goes_by_the_loss_of_the_fit_and_folds_by_the_parameters(fitted, changed, tmp_path):
+    def loss_of(alpha):
+        return {"loss": "quantile" if alpha else "squared_error", "alpha": alpha or 0.9}
+
+    def error(model, alpha, rows):
+        predicted = model.predict(X[rows])
+        if alpha is None:
+            return mean_squared_error(y[rows], predicted)
+        pairs = zip(np.atleast_2d(predicted.T), np.ravel(alpha), strict=True)
+        return np.mean([mean_pinball_loss(y[rows], each, alpha=level) for each, level in pairs])
+
+    y, early, late = TARGETS["number"], slice(750), slice(750, None)
+    model = fe.GradientBoostingRegressor(n_estimators=4, random_state=0, **loss_of(fitted))
+    model.fit(X[early], y[early]).save(tmp_path / "model.fe")
+    for each in (model, fe.load(tmp_path / "model.fe")):
+        each.set_params(**loss_of(changed))
+        assert error_curve(each, X[late], y[late]).errors[-1] == pytest.approx(error(each, fitted, late))
+    expected = error(clone(model).fit(X[early], y[early]), changed, late)
+    assert error_curve(model, X, y, cv=KFold(2)).fold_errors[1, -1] == pytest.approx(expected)
+
+
 def test_an_offset_is_refused_where_it_has_no_effect():
     with pytest.raises(ValueError, match="a RandomForestClassifier takes none"):
         error_curve(variant("forest labels"), X, WORDS, offset=0)
