@@ -15,10 +15,11 @@ from fastensemble.data.targets import read_weights
 from fastensemble.explain.additive import additive_form
 from fastensemble.explain.columns import decoded, position_of
 from fastensemble.explain.outputs import OutputAxis
-from fastensemble.parameters import BOOLEAN, check_argument, integer
+from fastensemble.parameters import BOOLEAN, NONE, Accepted, check_argument, integer
 from fastensemble.tree.names import column_names
 
 TAIL = 0.02  # the share of a column's values that its grid leaves out at each end
+GRIDS = Accepted("a dict from columns to lists of values", lambda value: isinstance(value, Mapping))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +67,7 @@ def partial_dependence(
     """
     check_argument("n_points", n_points, integer(2))
     check_argument("individual", individual, BOOLEAN)
+    check_argument("grids", grids, GRIDS | NONE)
     form = additive_form(estimator, "partial_dependence")
     model, table = form.at_unit_temperature(), form.read(X)
     schema, weights = model.schema, read_weights(sample_weight, table.n_rows)

@@ -81,7 +81,7 @@ def bags_of(estimator: Any, X: Any, y: Any, sample_weight: Any, purpose: str) ->
     if not are_same:
         raise ValueError(
             f"{purpose} needs the X, y and sample_weight that every member was fitted on, in the same order. "
-            "These differ from them."
+            "These differ from them, or a parameter such as class_weight or max_bins has been changed since."
         )
     if not any(len(left_out_rows(order, len(bags.examples))) for order in orders):
         raise ValueError(

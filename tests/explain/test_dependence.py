@@ -48,6 +48,7 @@ def test_a_sparse_column_of_rare_values_gets_a_useful_grid():
         ("size", {"grids": {"town": ["a"]}}, "may only have"),
         ("size", {"grids": {"size": ["a"]}}, "grid of 'size' held numbers"),
         ("size", {"grids": {"size": []}}, "one or more values"),
+        ("size", {"grids": [1, 2]}, "grids.* must be a dict from columns"),
         ("size", {"n_points": 1}, "n_points"),
     ],
 )

@@ -139,3 +139,10 @@ def test_other_rows_than_those_of_training_are_refused():
         importances(fe.ExtraTreesRegressor(3).fit(X, y), X, y)
     with pytest.raises(TypeError, match="forests or bagging"):
         importances(fe.AdaBoostRegressor(n_estimators=2).fit(X, y), X, y)
+
+
+def test_a_parameter_that_changed_since_the_fit_is_named_as_a_cause():
+    X, y = numbers(2)
+    model = fe.RandomForestClassifier(3, random_state=0).fit(X, y).set_params(max_bins=4)
+    with pytest.raises(ValueError, match="max_bins has been changed"):
+        importances(model, X, y)
