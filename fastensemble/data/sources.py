@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -239,11 +239,18 @@ def _open_sparse(X: Any) -> Source:
 
 
 def _require_two_dimensions(X: Any) -> None:
-    if X.ndim != 2:
+    if X.ndim == 2:
+        return
+    if X.dtype == object and X.size and isinstance(X.flat[0], Mapping):
         raise ValueError(
-            f"X must be a 2D table of rows and columns, but has shape {X.shape}. Reshape your data: "
-            "X.reshape(-1, 1) makes a single column and X.reshape(1, -1) a single row."
+            "X is a dict or a list of dicts, not a table. Make a frame of it: pd.DataFrame([X]) for one "
+            "record, and pd.DataFrame(X) for a list of records or a dict of columns."
         )
+    raise ValueError(
+        f"X must be a 2D table of rows and columns, but has shape {X.shape}. Reshape your data: "
+        "X.reshape(-1, 1) makes a single column and X.reshape(1, -1) a single row. "
+        "For a pandas series, those are X.to_frame() and X.to_frame().T."
+    )
 
 
 def _open_pandas(frame: Any) -> Source:

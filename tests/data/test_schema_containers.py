@@ -192,6 +192,11 @@ def test_pandas_sparse_columns_keep_their_values():
     [
         (np.zeros(3), ValueError, "Reshape your data"),
         (pd.Series([1, 2]), ValueError, "Reshape your data"),
+        (pd.Series({"a": 1, "b": "x"}), ValueError, r"X\.to_frame\(\)\.T"),
+        ({"a": 1, "b": "x"}, ValueError, r"is a dict .* pd\.DataFrame\(\[X\]\) for one record"),
+        ({"a": [1, 2]}, ValueError, r"is a dict .* pd\.DataFrame\(X\) for .* a dict of columns"),
+        ([{"a": 1}, {"a": 2}], ValueError, r"list of dicts.* pd\.DataFrame\(X\) for a list of records"),
+        (np.array([], object), ValueError, r"shape \(0,\)"),
         (np.zeros((2, 2, 2)), ValueError, r"shape \(2, 2, 2\)"),
         (np.zeros((0, 3)), ValueError, r"0 sample\(s\)"),
         (pd.DataFrame({"a": []}), ValueError, r"0 sample\(s\)"),
