@@ -37,12 +37,12 @@ def decoded(encoding: Encoding, values: NDArray[Any]) -> NDArray[Any]:
     return values
 
 
-def is_missing(values: NDArray[Any]) -> NDArray[np.bool_]:
-    return np.array([value is None or value != value for value in values], bool)
+def is_missing(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType" or value != value  # pd.NA has no truth value
 
 
 def in_words(value: Any) -> str:
-    if value is None or value != value:
+    if is_missing(value):
         return "(missing)"
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, unit="auto")).replace("T", " ")

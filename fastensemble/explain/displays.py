@@ -134,7 +134,7 @@ class DependenceDisplay(Display):
 
     def _line(self, ax: Any, average: NDArray[np.float64], curves: NDArray[np.float64], label: str) -> None:
         grid, name = self.dependence.grids[0], plain(self.dependence.columns[0])
-        missing = is_missing(grid)
+        missing = np.array(list(map(is_missing, grid)), bool)
         order = np.flatnonzero(~missing)[np.argsort(grid[~missing])]
         points = grid[order]
         if points.dtype.kind == "m":

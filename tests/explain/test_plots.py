@@ -92,3 +92,11 @@ def test_the_shap_package_plots_our_values():
     pyplot.figure()
     shap.plots.waterfall(explanation[0], show=False)
     assert "Köln = town" in labels_of(pyplot.gcf().axes[0])
+
+
+def test_a_grid_from_a_nullable_column_shows_its_missing_value():
+    frame = X.assign(town=X["town"].astype("string"))
+    model, towns = fitted("boosting"), frame["town"].unique()
+    display = DependenceDisplay.from_estimator(model, frame, "town", grids={"town": towns})
+    drawn = dict(zip(labels_of(display.ax_), display.ax_.lines[0].get_xdata(), strict=True))
+    assert drawn["(missing)"] == pytest.approx(model.predict(frame.assign(town=None)).mean())
