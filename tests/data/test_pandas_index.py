@@ -61,3 +61,10 @@ def test_columns_may_choose_a_named_index():
         assert model.feature_names_in_.tolist() == ["id", "a"]
     with pytest.raises(ValueError, match="Give the index a name"):
         fe.Batches([table], columns=["__index_level_0__"])
+
+
+def test_targets_and_weights_are_matched_by_position_whatever_their_index():
+    weights = np.linspace(0.1, 1, len(Y))
+    expected = clone(MODEL).fit(X, Y.to_numpy(), sample_weight=weights)
+    model = clone(MODEL).fit(X, Y.reset_index(drop=True), sample_weight=pd.Series(weights))
+    np.testing.assert_array_equal(model.predict(X), expected.predict(X))
