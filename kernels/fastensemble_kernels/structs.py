@@ -25,6 +25,7 @@ from numba.extending import (
 )
 from numpy.typing import DTypeLike, NDArray
 
+NUMBER_KINDS = (types.Integer, types.Float)  # `isinstance` is slow on Numba's abstract types
 CACHE_LINE = 64
 FIELD_BYTES = 8
 
@@ -60,7 +61,7 @@ class Struct:
     def __setattr__(self, name: str, value: Any) -> None:
         kind = self.fields[name]
         self.memory[name] = as_argument(value, kind)
-        if not isinstance(kind, types.Number):
+        if type(kind) not in NUMBER_KINDS:
             vars(self)[name] = value  # keeps what the pointer refers to alive
 
     def __getattr__(self, name: str) -> Any:
@@ -101,7 +102,7 @@ class Records(Generic[S]):
 
 class PointerType(types.Type):
     def __init__(self, dtype: types.Type) -> None:
-        self.dtype = dtype
+        self.dtype, self.numpy_dtype = dtype, np.dtype(dtype.name)
         super().__init__(f"Pointer[{dtype}]")
 
 
@@ -132,13 +133,13 @@ def numba_type(annotation: Any) -> types.Type:
 
 def as_argument(value: Any, kind: types.Type) -> int | float:
     """The number or address that stands for `value`. None is a null pointer."""
-    if isinstance(kind, types.Number):
+    if type(kind) in NUMBER_KINDS:
         return value
     if value is None:
         return 0
-    if not isinstance(kind, PointerType):
+    if type(kind) is not PointerType:
         return value.address
-    if value.dtype != kind.dtype.name or not value.flags.c_contiguous:
+    if value.dtype != kind.numpy_dtype or not value.flags.c_contiguous:
         raise TypeError(
             f"expected a contiguous {kind.dtype} array, got {value.dtype} with strides {value.strides}"
         )
