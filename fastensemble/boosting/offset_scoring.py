@@ -18,9 +18,14 @@ def offset_scorer(scoring: str | Callable[..., float]) -> Callable[..., float]:
     """A scorer for searches and cross-validation that passes each fold's `offset` to the model.
 
     scikit-learn's own scorers call `predict` with nothing but `X`. This one wraps any of them, given by name
-    or as a callable, and asks metadata routing for `offset` and `sample_weight`.
+    or as a callable, and asks metadata routing for `offset` and `sample_weight`, so that must be enabled.
     """
     check_argument("scoring", scoring, CALLABLE | SCORER_NAME)  # a search turns a later error into NaN
+    if not sklearn.get_config()["enable_metadata_routing"]:
+        raise RuntimeError(
+            "A search hands offsets to a scorer only through metadata routing. Before offset_scorer, call "
+            "sklearn.set_config(enable_metadata_routing=True)."
+        )
     return OffsetScorer(sklearn.metrics.get_scorer(scoring))
 
 

@@ -161,11 +161,11 @@ def test_a_search_routes_offsets_to_fit_and_to_its_scorer():
     X, y, offset, _ = claims(400)
     model = GradientBoostingRegressor(loss="poisson", n_estimators=5, random_state=0)
     predicted = clone(model).fit(X[200:], y[200:], offset=offset[200:]).predict(X[:200], offset=offset[:200])
-    scorers = {
-        None: r2_score(y[:200], predicted),
-        offset_scorer("neg_mean_poisson_deviance"): -mean_poisson_deviance(y[:200], predicted),
-    }
     with sklearn.config_context(enable_metadata_routing=True):
+        scorers = {
+            None: r2_score(y[:200], predicted),
+            offset_scorer("neg_mean_poisson_deviance"): -mean_poisson_deviance(y[:200], predicted),
+        }
         for scoring, expected in scorers.items():
             search = GridSearchCV(
                 model, {"n_estimators": [5]}, scoring=scoring, cv=KFold(2), error_score="raise"
@@ -173,6 +173,11 @@ def test_a_search_routes_offsets_to_fit_and_to_its_scorer():
             assert search.fit(X, y, offset=offset).cv_results_["split0_test_score"] == pytest.approx(
                 [expected]
             )
+
+
+def test_a_scorer_of_offsets_needs_routing_or_every_score_would_be_nan():
+    with pytest.raises(RuntimeError, match="enable_metadata_routing=True"):
+        offset_scorer("r2")
 
 
 def test_a_pipeline_routes_offsets_to_a_scorer_of_probabilities_and_groups_to_the_splitter():
