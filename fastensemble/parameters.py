@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from difflib import SequenceMatcher
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 DEFAULT = object()
+MOST_LISTED = 10  # names in an error
 LEFT_OUT = "<a function that was not saved>"  # stands for a parameter that is code, in a loaded model
 # Older spellings. By parameter: its other name, and what its other values mean.
 VOCABULARY: dict[str, tuple[str | None, dict[str, Any]]] = {
@@ -164,3 +166,13 @@ def count_of_columns(max_features: Any, n_columns: int) -> int:
     if is_integer(max_features):
         return min(int(max_features), n_columns)
     return max(int(max_features * n_columns), 1)
+
+
+def listed(names: Iterable[Any], like: Any = None) -> str:
+    """For an error. Of too many, it shows those that most resemble the user's mistaken text."""
+    names = list(names)
+    n_hidden = len(names) - MOST_LISTED
+    if n_hidden > 0 and isinstance(like, str):
+        names.sort(key=lambda name: -SequenceMatcher(None, like.lower(), str(name).lower()).quick_ratio())
+    shown = ", ".join(f"{name!r:.80}" for name in names[:MOST_LISTED])
+    return f"{shown} and {n_hidden} more" if n_hidden > 0 else shown

@@ -1,4 +1,4 @@
-"""The `score` method of the estimators that are made of trees."""
+"""The `score` method of the classifiers, and of the regressors that are made of trees."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import sklearn
 from sklearn.base import is_classifier
 
 from fastensemble.backends.dask import for_scoring
+from fastensemble.data.targets import read_labels
 
 
 class Scored:
@@ -21,5 +22,8 @@ def usual_score(estimator: Any, predicted: Any, y: Any, sample_weight: Any) -> f
         y = outputs.read(y, len(predicted))
         if is_classifier(estimator):  # as 0 and 1, the only labels that the metric takes several of
             predicted = outputs.read(predicted, len(predicted))
+    elif is_classifier(estimator):  # the metric refuses some labels that `fit` takes, such as objects
+        classes, codes = read_labels(y, len(predicted))
+        y = classes[codes]
     metric = sklearn.metrics.accuracy_score if is_classifier(estimator) else sklearn.metrics.r2_score
     return metric(y, predicted, sample_weight=sample_weight)

@@ -29,6 +29,12 @@ def measure_names(estimator: Any, loss: Loss) -> Fitted:
     }
 
 
+def fitted_quantiles(estimator: Any) -> float | tuple[float, ...] | None:
+    """The `alpha` of its fit, as `measure_names` noted it. None for any other loss."""
+    loss, _, alpha = estimator._trained_by.partition(" ")
+    return (estimator._levels or float(alpha)) if loss == "quantile" else None
+
+
 def curve_starts(old: Any, loss: Loss, n_sets: int) -> Floats:
     """What a warm start adds to the training loss and each verdict: each fit counts an own loss from 0."""
     starts = np.zeros(1 + n_sets)

@@ -13,7 +13,7 @@ from fastensemble.data.features import starts_of
 from fastensemble.data.frame_columns import declared_ranks
 from fastensemble.data.targets import read_vector, refuse_rows
 from fastensemble.data.training import TrainingSet
-from fastensemble.parameters import count_of_rows
+from fastensemble.parameters import count_of_rows, listed
 from fastensemble.randomness import key_for, uniforms
 
 Mask = NDArray[np.bool_]
@@ -61,7 +61,7 @@ def _named_column(data: TrainingSet, name: str, label: str) -> tuple[NDArray[Any
     """Its values, and whether they are the codes of levels."""
     if label not in (labels := data.schema.labels or ()):
         raise ValueError(
-            f"{name}={label!r} names no column of X, which has {list(labels) or 'no names'!r:.200}. "
+            f"{name}={label!r} names no column of X, which has {listed(labels, like=label) or 'no names'}. "
             "Give a column's name, or a value for each row."
         )
     position = labels.index(label)

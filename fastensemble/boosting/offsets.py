@@ -24,9 +24,7 @@ def read_offset(offset: Any, n_rows: int, n_outputs: int, link: int, names: Sequ
     offset = to_host(offset)
     if isinstance(offset, np.ndarray) and offset.ndim == 0:
         offset = np.nan if np.ma.is_masked(offset) else offset[()]
-    if isinstance(offset, str):
-        raise ValueError(f"offset is {offset!r:.60}, but must hold numbers. Pass the column's values.")
-    if np.isscalar(offset):
+    if np.isscalar(offset) and not isinstance(offset, str):
         return np.broadcast_to(numbers_of(read_vector([offset], "offset", 1), "offset"), (n_rows, 1))
     if frame := open_frame(offset):
         require_rows(frame.n_rows, "offset", n_rows)

@@ -91,13 +91,13 @@ def read_objects(values: NDArray[Any], subject: str) -> Column:
     if str in types:
         # The usual case of strings with gaps, without a Python step for each row.
         is_other = ~np.fromiter(map(operator.is_, map(type, values), repeat(str)), bool, len(values))
-        if all(_is_missing(value, kinds) for value in values[is_other]):
+        if all(map(is_missing, values[is_other])):
             return Column(TEXT, values, is_other)
     if all(issubclass(type_, float | int) for type_ in types):
         return (
             Column(NUMBERS, values.astype(np.float64)) if types == {float} else _read_numbers(values, subject)
         )
-    missing = np.array([_is_missing(value, kinds) for value in values], dtype=bool)
+    missing = np.fromiter(map(is_missing, values), bool, len(values))
     present = values[~missing]
     if len(present) == 0:
         return Column(NUMBERS, np.full(len(values), np.nan))
@@ -139,8 +139,8 @@ def _kind_of(type_: type, values: NDArray[Any], subject: str) -> str:
     )
 
 
-def _is_missing(value: Any, kinds: dict[type, str]) -> bool:
-    return kinds[type(value)] == NOTHING or value != value
+def is_missing(value: Any) -> bool:
+    return type(value).__name__ in _MISSING_TYPE_NAMES or value != value
 
 
 def _only_kind(values: NDArray[Any], kinds: list[str], subject: str) -> str:

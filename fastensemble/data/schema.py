@@ -15,11 +15,10 @@ from fastensemble.data.large import LargeTable, Reading
 from fastensemble.data.matrices import KERNEL_DTYPES, empty_columns, huge_integer_columns
 from fastensemble.data.sources import Label, Source, open_table
 from fastensemble.data.table import RoundedIntegers, Table
-from fastensemble.parameters import is_integer, is_listing
+from fastensemble.parameters import MOST_LISTED, is_integer, is_listing, listed
 from fastensemble.threads import map_in_threads, threads_for
 
 _EMPTY = Encoding(NOTHING)
-_MOST_NAMES_SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,9 +126,9 @@ class Schema:
             raise ValueError(
                 "The feature names should match those that were passed during fit.\n"
                 "Feature names seen at fit time, yet now missing:\n"
-                + "".join(f"- {label}\n" for label in absent[:_MOST_NAMES_SHOWN])
+                + "".join(f"- {label}\n" for label in absent[:MOST_LISTED])
                 + f"Give {estimator_name} a table that has every training column; this one lacks "
-                f"{len(absent)} and has {_listed(given.labels)}."
+                f"{len(absent)} and has {listed(given.labels)}."
             )
         return [positions[label] for label in self.labels]
 
@@ -143,7 +142,7 @@ class Schema:
                 "Give the columns of X names that are strings."
             )
         if named is None and not is_position:
-            known = f"Its columns are {_listed(self.labels)}" if self.labels else "It has no names"
+            known = f"Its columns are {listed(self.labels, like=key)}" if self.labels else "It has no names"
             raise ValueError(
                 f"{parameter} names the column {key!r}, which X does not have. {known}, "
                 f"and its positions run from 0 to {self.n_columns - 1}."
@@ -254,16 +253,10 @@ def require_distinct(labels: Sequence[Label] | None, name: str = "X") -> None:
     if labels is not None and len(set(labels)) < len(labels):
         repeated = [label for label, count in Counter(labels).items() if count > 1]
         raise ValueError(
-            f"{name} has duplicate column names: {_listed(repeated)}. Give each column its own name."
+            f"{name} has duplicate column names: {listed(repeated)}. Give each column its own name."
         )
 
 
 def subject_of(labels: tuple[Label, ...] | None, position: int) -> str:
     """The words for a column at the start of an error."""
     return f"Column {position if labels is None else labels[position]!r}"
-
-
-def _listed(labels: Sequence[Label]) -> str:
-    shown = ", ".join(map(repr, labels[:_MOST_NAMES_SHOWN]))
-    n_hidden = len(labels) - _MOST_NAMES_SHOWN
-    return f"{shown} and {n_hidden} more" if n_hidden > 0 else shown

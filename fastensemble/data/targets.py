@@ -17,6 +17,7 @@ from fastensemble.data.encoding import as_numbers, look_up
 from fastensemble.data.frame_columns import read_series
 from fastensemble.data.numpy_columns import read_array
 from fastensemble.data.sources import as_array, open_frame
+from fastensemble.parameters import listed
 
 # The square of a larger target, summed over the rows, would overflow.
 LARGEST_TARGET = 1e150
@@ -64,7 +65,7 @@ def codes_of(column: Column, classes: NDArray[Any], name: str) -> NDArray[np.int
     column = _checked_labels(column, name)
     codes = look_up(column, _positions_of(classes), default=-1)
     if codes.min(initial=0) < 0:
-        problem = f"{name} has labels that are not among the training classes {classes.tolist()!r:.200}"
+        problem = f"{name} has labels that are not among the training classes {listed(classes.tolist())}"
         refuse_rows(codes < 0, column.by_row(column.values, 0), problem)
     return codes
 
@@ -115,7 +116,7 @@ def class_factors(
         if label not in positions:
             raise ValueError(
                 f"class_weight has the key {label!r}, which is not a class. "
-                f"Use keys from {list(positions)!r:.200}."
+                f"Use keys from {listed(positions)}."
             )
         if not (isinstance(factor, Real) and 0 <= float(factor) < np.inf):
             raise ValueError(
@@ -228,6 +229,10 @@ def _read_target(y: Any, n_rows: int) -> Column:
 def read_vector(values: Any, name: str, n_rows: int) -> Column:
     if sparse.issparse(values):
         raise TypeError(f"{name} is sparse, but must be dense. Pass {name}.toarray().ravel().")
+    if isinstance(values, str):
+        raise ValueError(
+            f"{name} is {values!r:.60}, but needs a value for each row. Pass the column's values."
+        )
     column = read_series(values, name)
     if column is None:
         if frame := open_frame(values):

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from fastensemble.data.column import DATETIMES, TIME_KINDS, ZONED_DATETIMES
 from fastensemble.data.encoding import Encoding
+from fastensemble.data.numpy_columns import is_missing
 from fastensemble.data.schema import Schema
-from fastensemble.parameters import is_integer
+from fastensemble.parameters import is_integer, listed
 from fastensemble.tree.names import plain
 
 
@@ -18,7 +19,7 @@ def position_of(schema: Schema, column: Any) -> int:
         return (schema.labels or ()).index(column)
     if is_integer(column) and 0 <= column < schema.n_columns:
         return int(column)
-    names = f"one of {schema.labels!r:.300}, or " if schema.labels else ""
+    names = f"one of {listed(schema.labels, like=column)}, or " if schema.labels else ""
     raise ValueError(f"The model has no column {column!r}. Give {names}a position below {schema.n_columns}.")
 
 
@@ -35,10 +36,6 @@ def decoded(encoding: Encoding, values: NDArray[Any]) -> NDArray[Any]:
         exact = [encoding.origin + int(value) if np.isfinite(value) else value for value in values]
         return np.array(exact, object)
     return values
-
-
-def is_missing(value: Any) -> bool:
-    return value is None or type(value).__name__ == "NAType" or value != value  # pd.NA has no truth value
 
 
 def in_words(value: Any) -> str:

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
+from fastensemble.data.numpy_columns import is_missing
 from fastensemble.drawing import PLAIN_TEXT, pyplot
 from fastensemble.explain.attributions import Attributions
-from fastensemble.explain.columns import in_words, is_missing
+from fastensemble.explain.columns import in_words
 from fastensemble.explain.dependence import PartialDependence, partial_dependence
 from fastensemble.inspection.displays import Display
 from fastensemble.parameters import NONE, check_argument, integer

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fastensemble.parameters import listed
 from fastensemble.tree.names import plain
 
 
@@ -50,7 +51,9 @@ class OutputAxis:
             return len(names) - 1
         if target not in names:
             plural = f"{self.noun}s" if self.classes is None else "classes"
-            raise ValueError(f"target must be one of the {plural} {names!r:.300}, but is {target!r}.")
+            raise ValueError(
+                f"target must be one of the {plural} {listed(names, like=target)}, but is {target!r}."
+            )
         return names.index(target)
 
     def in_words(self, position: int, is_score: bool = False) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
+from fastensemble.boosting.curves import fitted_quantiles
 from fastensemble.boosting.estimators import GradientBoostingRegressor
 from fastensemble.classifier import likeliest
 from fastensemble.data.targets import encode_labels
@@ -93,8 +94,7 @@ def _quantile_alpha(estimator: Any, refits: bool) -> Any:
         return None
     if refits or not estimator._trained_by:
         return estimator.alpha if estimator.loss == "quantile" else None
-    loss, _, alpha = estimator._trained_by.partition(" ")
-    return (estimator._levels or float(alpha)) if loss == "quantile" else None
+    return fitted_quantiles(estimator)
 
 
 def _labelled(values: NDArray[Any], classes: Any) -> NDArray[Any]:

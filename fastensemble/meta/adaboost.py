@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import sklearn
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
@@ -22,6 +21,7 @@ from fastensemble.meta.learners import outputs_of
 from fastensemble.meta.user_data import UserData, part_of
 from fastensemble.model.trees import Trees
 from fastensemble.parameters import integer, number, parameter
+from fastensemble.scores import usual_score
 from fastensemble.threads import thread_count
 
 Floats = NDArray[np.float64]
@@ -123,8 +123,7 @@ class AdaBoost(Copies):
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """`score` after each round."""
-        metric = sklearn.metrics.accuracy_score if is_classifier(self) else sklearn.metrics.r2_score
-        return (metric(y, stage, sample_weight=sample_weight) for stage in self.staged_predict(X))
+        return (usual_score(self, stage, y, sample_weight) for stage in self.staged_predict(X))
 
     def _method_of(self, learner: Any) -> str:
         """The learner's method whose outputs a round judges."""

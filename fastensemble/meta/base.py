@@ -32,6 +32,7 @@ class MetaEstimator(BaseEstimator):
     random_state: Any = parameter(None, RANDOM_STATE)
     verbose: int = parameter(0, BOOLEAN | integer(0))
 
+    _outputs = None  # y is one column
     _progress = TreeEstimator._progress
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -248,7 +248,7 @@ class Committee(TransformerMixin, MetaEstimator):
         held_out = HeldOut(data.present, outputs, ["prefit"] * len(outputs)) if methods else None
         return list(members.values()), held_out
 
-    def _outputs(self, X: Any, methods: list[str]) -> list[NDArray[np.float64]]:
+    def _outputs_of_members(self, X: Any, methods: list[str]) -> list[NDArray[np.float64]]:
         """For a table whose columns are aligned already."""
         if hasattr(self, "feature_names_in_") and not open_frame(X):
             self._require_one_column_order()

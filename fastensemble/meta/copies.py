@@ -61,8 +61,6 @@ class Copies(Explainable, MetaEstimator):
     categorical_features: Any = parameter("from_dtype", CHECKED_LATER)
     device: str = parameter("cpu", one_of("cpu", "cuda"))
 
-    _outputs = None  # y is one column
-
     @property
     def estimators_(self) -> list[Any]:
         """The fitted members. Our own trees stay packed, and are unpacked anew on each use."""

@@ -10,6 +10,7 @@ import sklearn
 from narwhals.dependencies import is_pyarrow_chunked_array
 from numpy.typing import NDArray
 
+from fastensemble.data.numpy_columns import is_missing
 from fastensemble.data.schema import read_training_table
 from fastensemble.data.sources import as_array
 from fastensemble.data.targets import refuse_rows
@@ -63,17 +64,14 @@ def read_groups(given: Any, data: UserData) -> NDArray[Any]:
     if len(groups) != len(data.given):
         raise ValueError(f"groups has {len(groups)} values, but X has {len(data.given)} rows.")
     values = as_array(given, "groups")  # in `groups`, a NaN among texts is the text "nan"
-    is_missing = np.zeros(len(groups), bool)
-    is_missing[data.present] = list(map(_is_missing, values[data.present].tolist()))
-    refuse_rows(is_missing, np.broadcast_to(np.nan, len(groups)), "groups is missing")
+    has_gap = np.zeros(len(groups), bool)
+    has_gap[data.present] = list(map(_has_gap, values[data.present].tolist()))
+    refuse_rows(has_gap, np.broadcast_to(np.nan, len(groups)), "groups is missing")
     return groups
 
 
-def _is_missing(value: Any) -> bool:
-    if isinstance(value, tuple):
-        return any(map(_is_missing, value))
-    is_itself = value == value  # for pd.NA, neither true nor false
-    return value is None or not (isinstance(is_itself, bool | np.bool_) and is_itself)
+def _has_gap(group: Any) -> bool:
+    return any(map(_has_gap, group)) if isinstance(group, tuple) else is_missing(group)
 
 
 def _listed_split(train: Any, test: Any, data: UserData, groups: Any) -> Split:

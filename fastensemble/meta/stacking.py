@@ -19,6 +19,7 @@ from fastensemble.meta.jobs import Job, run_job
 from fastensemble.meta.learners import LEARNER, outputs_of, routes_metadata
 from fastensemble.meta.user_data import UserData, distinct_names, in_front_of, part_of, rows_of_parameters
 from fastensemble.parameters import BOOLEAN, NONE, one_of, parameter
+from fastensemble.scores import Scored
 from fastensemble.threads import thread_count
 
 Floats = NDArray[np.float64]
@@ -181,7 +182,8 @@ class Stacking(Committee):
     def _meta_table(self, X: Any) -> Any:
         """Unlike `transform`, it does not follow `set_output`."""
         X = self._aligned(X)
-        table = np.hstack(_blocks(self._outputs(X, self.stack_method_), self.stack_method_, self._classes()))
+        outputs = self._outputs_of_members(X, self.stack_method_)
+        table = np.hstack(_blocks(outputs, self.stack_method_, self._classes()))
         return in_front_of(X, table, self._meta_names) if self._passes_through else table
 
     def _final_with_table(self, X: Any) -> tuple[Any, Any]:
@@ -206,7 +208,7 @@ def _final_has(method: str) -> Callable[[Any], bool]:
 
 
 @dataclass(repr=False, eq=False)
-class StackingClassifier(ClassifierMixin, Stacking):
+class StackingClassifier(Scored, ClassifierMixin, Stacking):
     __doc__ = f"""A classifier that learns how to combine other classifiers.
 
     Parameters

@@ -15,6 +15,7 @@ from fastensemble.meta.committee import COMMITTEE_PARAMETERS, MEMBERS_PARAMETER,
 from fastensemble.meta.held_out import HeldOut
 from fastensemble.meta.user_data import UserData
 from fastensemble.parameters import AUTO, BOOLEAN, NONE, Accepted, number, one_of, parameter, refuse_unused
+from fastensemble.scores import Scored
 
 Floats = NDArray[np.float64]
 _WEIGHTS = Accepted(
@@ -82,7 +83,7 @@ class Voting(Committee):
         return weights
 
     def _member_outputs(self, X: Any) -> list[Floats]:
-        return self._outputs(self._aligned(X), [self._method()] * len(self._fitted_members()))
+        return self._outputs_of_members(self._aligned(X), [self._method()] * len(self._fitted_members()))
 
     def _mean(self, X: Any) -> Floats:
         return np.average(self._member_outputs(X), axis=0, weights=self.weights_)
@@ -96,7 +97,7 @@ class Voting(Committee):
 
 
 @dataclass(repr=False, eq=False)
-class VotingClassifier(ClassifierMixin, Voting):
+class VotingClassifier(Scored, ClassifierMixin, Voting):
     __doc__ = f"""A vote among different classifiers.
 
     Parameters

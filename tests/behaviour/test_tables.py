@@ -9,7 +9,9 @@ import pytest
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 
+import fastensemble
 from fastensemble import ConformalRegressor
+from fastensemble.explain import partial_dependence
 from tests.behaviour.estimators import (
     ADABOOST,
     BAGGING,
@@ -357,3 +359,16 @@ def test_rows_times_columns_may_pass_2_to_the_31(model, tmp_path):
     dense[:, -1] = y
     assert_same(estimate(model, dense), expected)
     assert_same(estimate(model, np.asarray(dense)[-2:]), expected[-2:])
+
+
+def test_a_mistaken_name_in_a_wide_table_is_answered_with_the_nearest_ones():
+    frame = pd.DataFrame(np.eye(60), columns=[*(f"reading {at}" for at in range(59)), "date"])
+    model, y = fastensemble.GradientBoostingRegressor(n_estimators=1), np.arange(60.0)
+    for call in (
+        lambda: model.fit(frame, y, times="Date"),
+        lambda: configured(model, monotonic_cst={"Date": 1}).fit(frame, y),
+        lambda: model.fit(fastensemble.Batches([frame], target="Date")),
+        lambda: partial_dependence(model.fit(frame, y), frame, "Date"),
+    ):
+        with pytest.raises(ValueError, match=r"'date', 'reading 0', .*' and 50 more"):
+            call()

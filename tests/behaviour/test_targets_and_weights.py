@@ -322,3 +322,22 @@ def test_one_huge_weight_does_not_decide_early_stopping_alone(model):
         model.fit(X, np.where(is_heavy, y.mean(), y), np.where(is_heavy, 1e6, 1))
         errors.append(loss(model, new, y_new))
     assert max(errors) < 1.5 * plain
+
+
+@each(lacking("outputs", classifiers(ESTIMATORS)))
+def test_score_takes_all_the_labels_that_fit_takes(model):
+    model, (X, y) = quick(model), numbers(model)
+    expected = np.mean(model.fit(X, y).predict(X) == y)
+    for labels in (y.astype(object), pd.Series(y > 0, dtype=object), pd.cut(y, [-1, 0, 1])):
+        assert model.fit(X, labels).score(X, labels) == expected
+        if hasattr(model, "staged_score"):
+            assert list(model.staged_score(X, labels))[-1] == expected
+
+
+@each(ESTIMATORS)
+def test_a_columns_name_in_place_of_its_values_is_refused_plainly(model):
+    frame, y = mixed_frame(model)
+    with pytest.raises(ValueError, match=r"sample_weight is 'size'.*the column's values"):
+        model.fit(frame, y, "size")
+    with pytest.raises(ValueError, match=r"y is 'size'.*the column's values"):
+        model.fit(frame, "size")

@@ -65,7 +65,7 @@ def test_the_line_shows_the_dependence_and_the_missing_value_apart(column):
 
 
 def test_a_plot_of_several_classes_needs_a_target():
-    with pytest.raises(ValueError, match=r"one of the classes \['high', 'low', 'mid'\]"):
+    with pytest.raises(ValueError, match=r"one of the classes 'high', 'low', 'mid', but"):
         ShapDisplay.from_estimator(fitted("multiclass"), X)
     with pytest.raises(ValueError, match="regressor"):
         DependenceDisplay.from_estimator(fitted("forest"), X, "count", target=1)

@@ -18,6 +18,7 @@ from fastensemble.data.large import Contents, LargeTable, Reading
 from fastensemble.data.schema import Schema, require_distinct
 from fastensemble.data.scratch import Directory, checked_directory
 from fastensemble.data.sources import index_columns, is_collection, is_unnamed_index, open_frame, open_table
+from fastensemble.parameters import listed
 
 R = TypeVar("R")
 Name = str | int
@@ -191,7 +192,9 @@ def require_any_rows(count: int) -> None:
 
 def require_columns(wanted: Sequence[Name], present: Sequence[Name]) -> None:
     if absent := [name for name in wanted if name not in present]:
-        raise ValueError(f"The columns {absent!r:.200} are missing. It has {list(present)!r:.300}.")
+        raise ValueError(
+            f"The columns {absent!r:.200} are missing. It has {listed(present, like=absent[0])}."
+        )
 
 
 def is_parquet(source: Any) -> bool:
