@@ -103,11 +103,11 @@ def drainer(n_words: int, skips_columns: bool) -> Callable[..., None]:
     return drain
 
 
-def dense_tallier(n_words: int, skips_columns: bool) -> Callable[..., None]:
+def _tile_adder(width: int, n_words: int, skips_columns: bool) -> Callable[..., None]:
+    """The width is built in. As an argument, LLVM would unroll by 8 and leave a slow loop for the rest."""
+
     @inline
-    def add_tile(
-        chunk: Chunk, first: int, width: int, tally: NDArray[np.int64], ahead: int, row_bytes: int
-    ) -> None:
+    def add_tile(chunk: Chunk, first: int, tally: NDArray[np.int64], ahead: int, row_bytes: int) -> None:
         """Meanwhile, fetch the next chunk's rows of the array at `ahead`: adding leaves the memory idle."""
         listed, skipped = load(chunk.features + first, LANES), 0 if skips_columns else first
         bins, words, next_rows = chunk.bins + skipped, chunk.words, chunk.next_rows
@@ -120,22 +120,29 @@ def dense_tallier(n_words: int, skips_columns: bool) -> Callable[..., None]:
                 cell = tally + n_words * MAX_BINS * feature + n_words * row_bins[feature]
                 store(cell, load(cell, n_words) + word)
 
+    return add_tile
+
+
+def dense_tallier(n_words: int, skips_columns: bool) -> Callable[..., None]:
+    add_full_tile, add_8, add_3, add_1 = (
+        _tile_adder(each, n_words, skips_columns) for each in (TILE, 8, 3, 1)
+    )
+
     @inner
     def add_chunk(chunk: Chunk, n_features: int, tally: NDArray[np.int64], bins: int, words: int) -> None:
-        """Tiles have constant widths, so that their loops are unrolled."""
         first, ahead, row_bytes = 0, bins, PANEL_BYTES
         while first < n_features:
             if n_features - first >= TILE and n_features != 16:
-                add_tile(chunk, first, TILE, tally, ahead, row_bytes)
+                add_full_tile(chunk, first, tally, ahead, row_bytes)
                 first += TILE
             elif n_features - first >= 8:
-                add_tile(chunk, first, 8, tally, ahead, row_bytes)
+                add_8(chunk, first, tally, ahead, row_bytes)
                 first += 8
             elif n_features - first >= 3:
-                add_tile(chunk, first, 3, tally, ahead, row_bytes)
+                add_3(chunk, first, tally, ahead, row_bytes)
                 first += 3
             else:
-                add_tile(chunk, first, 1, tally, ahead, row_bytes)
+                add_1(chunk, first, tally, ahead, row_bytes)
                 first += 1
             ahead, row_bytes = words, 8 * n_words
 
