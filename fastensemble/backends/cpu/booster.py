@@ -224,7 +224,7 @@ def new_grower(
         batch=allocate(width, np.int64),
         builds=Records(state.Build, 2 * width),
         shares=Records(state.Share, 2 * width * n_panels + n_partials),
-        arrived=allocate((2 * width, n_panels), np.int64),
+        progress=allocate((2 * width, n_panels, state.COUNTERS), np.int64),
         found=Records(state.Split, 4 * width * n_panels),
         partials=allocate((n_partials, state.SUMS * panels.max_cells), np.float64, zeroed=False),
         pool=allocate((pool_size, histogram_cells), np.float64, zeroed=False),

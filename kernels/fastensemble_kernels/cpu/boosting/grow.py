@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 
 from fastensemble_kernels.cpu.boosting.leaves import sum_covers
 from fastensemble_kernels.cpu.boosting.split import beats, can_split, found_split
-from fastensemble_kernels.cpu.boosting.state import COUNT, GRADIENT, HESSIAN, NONE, SUMS, Grower, Node
+from fastensemble_kernels.cpu.boosting.state import (
+    COUNT,
+    COUNTERS,
+    GRADIENT,
+    HESSIAN,
+    NONE,
+    SUMS,
+    Grower,
+    Node,
+)
 from fastensemble_kernels.cpu.boosting.values import newton_step
 from fastensemble_kernels.cpu.boosting.words import choose_scales
 from fastensemble_kernels.cpu.hashing import mix
@@ -89,18 +98,19 @@ def _plan_shares(grower: Grower) -> int:
     grower.cells_added += int(rows) // max(n_panels, 1) * grower.bins.n_features
     grower.work += int(rows) + grower.n_builds * grower.panels.n_cells // 4
     share_rows = max(rows / (SHARES_PER_THREAD * grower.team.size), MIN_SHARE_ROWS)
-    most_shares = grower.rows.n_blocks if grower.team.size > 1 else 1
-    n_tasks = n_partials = 0
+    most_shares = min(grower.rows.n_blocks, grower.team.size)
+    n_first = n_tasks = grower.n_builds * n_panels  # twins follow, for threads that run out of work
+    for counter in range(COUNTERS * n_first):
+        grower.progress[counter] = 0
     for build in range(grower.n_builds):
         node = grower.nodes[grower.builds[build].node]
         count = max(min(math.ceil(node.count / share_rows), most_shares), 1)
         for panel in range(n_panels):
-            for index in range(count):
-                share = grower.shares[n_tasks]
-                share.build, share.panel, share.index, share.count = build, panel, index, count
-                share.first_partial = n_partials
-                n_tasks += 1
-            n_partials += count - 1
+            for twin in range(count):
+                share = grower.shares[n_tasks + twin - 1 if twin else build * n_panels + panel]
+                share.build, share.panel, share.count = build, panel, count
+                share.first_partial = n_tasks - n_first
+            n_tasks += count - 1
     return n_tasks
 
 

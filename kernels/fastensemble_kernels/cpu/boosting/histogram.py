@@ -7,9 +7,20 @@ from numpy.typing import NDArray
 
 from fastensemble_kernels.cpu.boosting.gradients import block_range
 from fastensemble_kernels.cpu.boosting.partition import span_of
-from fastensemble_kernels.cpu.boosting.state import CHUNK_ROWS, LANES, SUMS, Chunk, Grower, Scratch
+from fastensemble_kernels.cpu.boosting.state import (
+    ADDED_BLOCKS,
+    CHUNK_ROWS,
+    CLAIMED_BLOCKS,
+    COUNTERS,
+    LANES,
+    STARTED_SHARES,
+    SUMS,
+    Chunk,
+    Grower,
+    Scratch,
+)
 from fastensemble_kernels.cpu.boosting.tally import CELLS, dense_tallier, drainer, is_drawn
-from fastensemble_kernels.intrinsics import address_of, atomic_add, call, prefetch
+from fastensemble_kernels.intrinsics import address_of, atomic_add, atomic_load, call, prefetch
 from fastensemble_kernels.jit import Kernel, inline, inner, kernel, variants
 from fastensemble_kernels.layout import PANEL_BYTES
 from fastensemble_kernels.vectors import arange, convert, load, store
@@ -30,11 +41,18 @@ def rows_in(runs: NDArray[np.float64], n_cells: int) -> float:
     return runs[SUMS * n_cells - 1]
 
 
+@inline
+def _claim_block(grower: Grower, chunk: Chunk) -> bool:
+    chunk.block, chunk.taken = atomic_add(chunk.progress + CLAIMED_BLOCKS, 1), 0
+    chunk.n_claimed += chunk.block < grower.rows.n_blocks
+    return chunk.block < grower.rows.n_blocks
+
+
 @inner
 def _list_next_rows(grower: Grower, node: int, chunk: Chunk, streams: bool) -> int:
     """Move on by up to CHUNK_ROWS of the node's rows, and list them in `next_rows`. Returns how many."""
     count = 0
-    while count < CHUNK_ROWS and chunk.block < chunk.stop_block:
+    while count < CHUNK_ROWS and chunk.block < grower.rows.n_blocks:
         (start, stop), span = block_range(grower.rows, chunk.block), span_of(grower, node, chunk.block)
         first, listed = start + span[0] + chunk.taken, chunk.next_rows + count
         remaining = (stop if streams else start + span[1]) - first
@@ -44,7 +62,9 @@ def _list_next_rows(grower: Grower, node: int, chunk: Chunk, streams: bool) -> i
             store(listed + at, arange(LANES, np.int32) + (first + at) if streams else in_block + start)
         count, chunk.taken = count + n_rows, chunk.taken + n_rows
         if n_rows == remaining:
-            chunk.block, chunk.taken = chunk.block + 1, 0
+            _claim_block(grower, chunk)
+            if streams:  # the rows of a chunk must be consecutive
+                break
     return count
 
 
@@ -94,7 +114,8 @@ def histogram_task(n_words: int, skips_columns: bool) -> Kernel:
         n_features = panels.first_slot[panel + 1] - panels.first_slot[panel]
         if skips_columns and is_dense:
             n_features = _list_drawn_features(grower, panel, chunk)
-            chunk.stop_block = chunk.stop_block if n_features else 0
+            while n_features == 0 and _claim_block(grower, chunk):
+                pass
         n_next = _list_next_rows(grower, node, chunk, streams)
         while True:
             chunk.rows, chunk.next_rows, chunk.count = chunk.next_rows, chunk.rows, n_next
@@ -114,28 +135,27 @@ def histogram_task(n_words: int, skips_columns: bool) -> Kernel:
 
     @kernel
     def build_share(grower: Grower, task: int, worker: int) -> None:
-        """The thread that finishes a panel's last share merges the shares and scans the panel."""
+        """The thread that adds a panel's last block merges the shares and scans the panel."""
         share, scratch, panels = grower.shares[task], grower.scratch[worker], grower.panels
-        node, panel, n_blocks = grower.builds[share.build].node, share.panel, grower.rows.n_blocks
+        node, panel, chunk = grower.builds[share.build].node, share.panel, scratch.chunk
+        progress = grower.progress + COUNTERS * (share.build * panels.count + panel)
+        chunk.progress, chunk.n_claimed, chunk.is_whole = progress, 0, share.count == 1
+        if not _claim_block(grower, chunk):
+            return
         first_slot, stop_slot = panels.first_slot[panel], panels.first_slot[panel + 1]
         histogram, partial_size = histogram_of(grower, node, first_slot), SUMS * panels.max_cells
         partials = grower.partials + share.first_partial * partial_size
-        scratch.chunk.is_whole = share.count == 1
-        scratch.chunk.block = share.index * n_blocks // share.count
-        scratch.chunk.stop_block = (share.index + 1) * n_blocks // share.count
-        target = partials + (share.index - 1) * partial_size if share.index else histogram
+        n_earlier = atomic_add(progress + STARTED_SHARES, 1)
+        target = partials + (n_earlier - 1) * partial_size if n_earlier else histogram
         tally_rows(grower, node, panel, scratch, target)
 
-        if share.count > 1:
-            arrived = grower.arrived + (share.build * panels.count + panel)
-            if atomic_add(arrived, 1) < share.count - 1:
-                return
-            arrived[0] = 0
-            n_cells = panels.first_cell[stop_slot] - panels.first_cell[first_slot]
-            for other in range(share.count - 1):
-                partial = partials + other * partial_size
-                for cell in range(0, SUMS * n_cells, CELLS):
-                    store(histogram + cell, load(histogram + cell, CELLS) + load(partial + cell, CELLS))
+        if atomic_add(progress + ADDED_BLOCKS, chunk.n_claimed) + chunk.n_claimed < grower.rows.n_blocks:
+            return
+        n_cells = panels.first_cell[stop_slot] - panels.first_cell[first_slot]
+        for other in range(atomic_load(progress + STARTED_SHARES) - 1):
+            partial = partials + other * partial_size
+            for cell in range(0, SUMS * n_cells, CELLS):
+                store(histogram + cell, load(histogram + cell, CELLS) + load(partial + cell, CELLS))
         if not grower.defers_scans:
             call(grower.rules.scan_panel, grower, share.build * panels.count + panel, worker)
 

@@ -24,6 +24,8 @@ CHUNK_ROWS = 1 << (COUNT_BITS - 1)  # added to a tally between two checks for cr
 GRADIENT, HESSIAN, COUNT = range(3)
 SUMS = 3
 TRAINING, VALIDATION, PADDING = range(3)
+CLAIMED_BLOCKS, ADDED_BLOCKS, STARTED_SHARES = range(3)
+COUNTERS = 3
 NONE = -1
 
 
@@ -150,21 +152,21 @@ class Build(Struct):
 
 
 class Share(Struct):
-    """A task: some blocks of one panel of one build."""
+    """A task on one panel of one build. It takes blocks of rows for as long as its twins have left any."""
 
     build: int
     panel: int
-    index: int
-    count: int
+    count: int  # of it and its twins
     first_partial: int
 
 
 class Chunk(Struct):
     """A pass over some blocks of a node, CHUNK_ROWS rows at a time."""
 
+    progress: NDArray[np.int64]  # of the build's panel
     block: int
-    stop_block: int
-    is_whole: int  # whether these are all the blocks
+    n_claimed: int  # blocks
+    is_whole: int  # whether no other pass can claim any
     taken: int  # rows of the node in `block` that have been listed
     count: int
     rows: NDArray[np.int32]
@@ -241,7 +243,7 @@ class Grower(Struct):
     builds: Records[Build]
     n_builds: int
     shares: Records[Share]
-    arrived: NDArray[np.int64]  # (builds, panels): shares that have finished
+    progress: NDArray[np.int64]  # (builds, panels, COUNTERS), which a panel's shares raise atomically
     found: Records[Split]  # (builds, 2, panels)
     partials: NDArray[np.float64]
     pool: NDArray[np.float64]
