@@ -116,9 +116,10 @@ def histogram_task(n_words: int, skips_columns: bool) -> Kernel:
             n_features = _list_drawn_features(grower, panel, chunk)
             while n_features == 0 and _claim_block(grower, chunk):
                 pass
-        n_next = _list_next_rows(grower, node, chunk, streams)
+        n_next, chunk.n_added = _list_next_rows(grower, node, chunk, streams), 0
         while True:
             chunk.rows, chunk.next_rows, chunk.count = chunk.next_rows, chunk.rows, n_next
+            chunk.n_added += chunk.count
             n_next = _list_next_rows(grower, node, chunk, streams)
             if streams:
                 chunk.bins, chunk.words = bins + chunk.rows[0] * PANEL_BYTES, words + n_words * chunk.rows[0]

@@ -168,6 +168,7 @@ class Chunk(Struct):
     n_claimed: int  # blocks
     is_whole: int  # whether no other pass can claim any
     taken: int  # rows of the node in `block` that have been listed
+    n_added: int  # rows of this pass, up to those in `rows`
     count: int
     rows: NDArray[np.int32]
     next_rows: NDArray[np.int32]

@@ -26,6 +26,8 @@ from fastensemble_kernels.vectors import Vector, bits, convert, every, full, lan
 TILE = 14  # features whose tallies fit the first-level cache together
 CELLS = 8  # drained at once
 WIDE_CELL_WORDS = 2 * CELLS
+MOST_ROWS = (1 << COUNT_BITS) - 1  # that one word can count
+Units = tuple[float, float]  # of the gradients and the hessians
 
 
 @inline
@@ -40,33 +42,91 @@ def is_drawn(grower: Grower, slot: int) -> bool:
 
 
 @inline
-def _unpack_packed(tally: NDArray[np.int64]) -> tuple[Vector, Vector]:
-    word = load(tally, CELLS)
-    return convert(word >> GRADIENT_SHIFT, np.int32), word & (1 << GRADIENT_SHIFT) - 1
+def _load_packed(tally: NDArray[np.int64]) -> tuple[Vector, Vector]:
+    """The words that hold the gradients, and those that hold the hessians and the counts."""
+    words = load(tally, CELLS)
+    return words, words
 
 
 @inline
-def _unpack_wide(tally: NDArray[np.int64]) -> tuple[Vector, Vector]:
+def _load_wide(tally: NDArray[np.int64]) -> tuple[Vector, Vector]:
     words = load(tally, WIDE_CELL_WORDS)
     return every(words, 2, 0), every(words, 2, 1)
 
 
-def drainer(n_words: int, skips_columns: bool) -> Callable[..., None]:
-    unpack, integer = (_unpack_packed, np.int32) if n_words == 1 else (_unpack_wide, np.int64)
-    group_words, count_word = n_words * CELLS, n_words - 1
+@inline
+def _accumulated(sums: Vector, before: Vector) -> tuple[Vector, Vector]:
+    """The totals up to each of these cells, and what comes `before` the next ones."""
+    cumulative = running_total(sums)
+    return cumulative + before, before + lane(cumulative, CELLS - 1)
+
+
+@inline
+def _extend(run: NDArray[np.float64], sums: Vector, before: Vector, is_fresh: bool) -> Vector:
+    totals, before = _accumulated(sums, before)
+    store(run, totals if is_fresh else totals + load(run, CELLS))
+    return before
+
+
+def _feature_movers(n_words: int) -> tuple[Callable[..., None], Callable[..., None]]:
+    """Both empty one feature's tally into its runs. The quicker one needs fresh runs, and few rows."""
+    load_words, integer = (_load_packed, np.int32) if n_words == 1 else (_load_wide, np.int64)
+    gradient_shift, low_bits = (GRADIENT_SHIFT, (1 << GRADIENT_SHIFT) - 1) if n_words == 1 else (0, -1)
+    group_words = n_words * CELLS
 
     @inline
-    def extend(run: NDArray[np.float64], sums: Vector, before: Vector, is_fresh: bool) -> Vector:
-        cumulative = running_total(sums)
-        store(run, cumulative + before if is_fresh else cumulative + before + load(run, CELLS))
-        return before + lane(cumulative, CELLS - 1)
+    def take(tally: NDArray[np.int64], cell: int) -> tuple[Vector, Vector]:
+        words = load_words(tally + n_words * cell)
+        store(tally + n_words * cell, full(group_words, 0, np.int64))
+        return words
+
+    @inline
+    def as_sums(high: Vector, low: Vector, units: Units) -> tuple[Vector, Vector, Vector]:
+        gradients = convert(convert(high >> gradient_shift, integer), np.float64)
+        hessians = convert(convert((low & low_bits) >> COUNT_BITS, integer), np.float64)
+        counts = convert(convert(low, np.int32) & MOST_ROWS, np.float64)
+        return gradients * units[GRADIENT], hessians * units[HESSIAN], counts
+
+    @inline
+    def move_few_rows(
+        tally: NDArray[np.int64], runs: NDArray[np.float64], n_cells: int, units: Units
+    ) -> None:
+        """Even their total fits a word, so they are accumulated before they are taken apart."""
+        high_before = low_before = full(CELLS, 0, np.int64)
+        for cell in range(0, n_cells, CELLS):
+            high, low = take(tally, cell)
+            high, high_before = _accumulated(high, high_before)
+            low, low_before = _accumulated(low, low_before)
+            gradients, hessians, counts = as_sums(high, low, units)
+            store(runs + (GRADIENT * n_cells + cell), gradients)
+            store(runs + (HESSIAN * n_cells + cell), hessians)
+            store(runs + (COUNT * n_cells + cell), counts)
+
+    @inline
+    def move_any_rows(
+        tally: NDArray[np.int64], runs: NDArray[np.float64], n_cells: int, units: Units, is_fresh: bool
+    ) -> None:
+        gradient = hessian = count = full(CELLS, 0, np.float64)
+        for cell in range(0, n_cells, CELLS):
+            high, low = take(tally, cell)
+            gradients, hessians, counts = as_sums(high, low, units)
+            gradient = _extend(runs + (GRADIENT * n_cells + cell), gradients, gradient, is_fresh)
+            hessian = _extend(runs + (HESSIAN * n_cells + cell), hessians, hessian, is_fresh)
+            count = _extend(runs + (COUNT * n_cells + cell), counts, count, is_fresh)
+
+    return move_few_rows, move_any_rows
+
+
+def drainer(n_words: int, skips_columns: bool) -> Callable[..., None]:
+    move_few_rows, move_any_rows = _feature_movers(n_words)
+    group_words, count_word = n_words * CELLS, n_words - 1
 
     @inner
     def drain(
         grower: Grower, panel: int, scratch: Scratch, target: NDArray[np.float64], is_final: bool
     ) -> None:
         """Move tallies into a panel's histogram: all of them, or only those with a crowded cell."""
-        panels, gradient_unit, hessian_unit = grower.panels, grower.gradient_unit, grower.hessian_unit
+        panels, units = grower.panels, (grower.gradient_unit, grower.hessian_unit)
         first_slot = panels.first_slot[panel]
         is_whole = scratch.chunk.is_whole and not grower.defers_scans  # so nothing will be added to it
         skips_empty = is_whole and panel >= panels.n_dense
@@ -89,16 +149,10 @@ def drainer(n_words: int, skips_columns: bool) -> Callable[..., None]:
                     runs[SUMS * n_cells - 1] = 0
                     continue
             scratch.drained[slot - first_slot] = not is_final
-            gradient = hessian = count = full(CELLS, 0, np.float64)
-            for cell in range(0, n_cells, CELLS):
-                high, low = unpack(tally + n_words * cell)
-                store(tally + n_words * cell, full(group_words, 0, np.int64))
-                gradients = convert(high, np.float64) * gradient_unit
-                hessians = convert(convert(low >> COUNT_BITS, integer), np.float64) * hessian_unit
-                counts = convert(convert(low, np.int32) & (1 << COUNT_BITS) - 1, np.float64)
-                gradient = extend(runs + (GRADIENT * n_cells + cell), gradients, gradient, is_fresh)
-                hessian = extend(runs + (HESSIAN * n_cells + cell), hessians, hessian, is_fresh)
-                count = extend(runs + (COUNT * n_cells + cell), counts, count, is_fresh)
+            if is_fresh and scratch.chunk.n_added <= MOST_ROWS:
+                move_few_rows(tally, runs, n_cells, units)
+            else:
+                move_any_rows(tally, runs, n_cells, units, is_fresh)
 
     return drain
 
