@@ -58,9 +58,10 @@ class Trees:
             own = slice(first_nodes[index], first_nodes[index + 1])
             for name, field in nodes.items():
                 field[own] = part.pop(name)
-            values[n_shared:][first_rows[index] : first_rows[index + 1]] = part.pop("values")[n_shared:]
-            has_own_row = (nodes["feature"][own] == LEAF) & (nodes["child"][own] >= n_shared)
-            nodes["child"][own] += has_own_row * np.int32(first_rows[index])
+            if first_rows[index] < first_rows[index + 1]:  # a tree of pure leaves has no rows of its own
+                values[n_shared:][first_rows[index] : first_rows[index + 1]] = part.pop("values")[n_shared:]
+                has_own_row = (nodes["feature"][own] == LEAF) & (nodes["child"][own] >= n_shared)
+                nodes["child"][own] += has_own_row * np.int32(first_rows[index])
 
         # The newest first, because a heap shrinks only from its end.
         map_in_threads(copy, list(reversed(uncopied)), min(n_threads, 1 + first_nodes[-1] // THREAD_NODES))
