@@ -51,7 +51,7 @@ class TreeBuffers:
         return Trees(np.array([0, n_nodes]), np.zeros(1, np.int32), n_shared=self.n_classes, **arrays)
 
     def _copy_of(self, array: NDArray[Any]) -> NDArray[Any]:
-        """The first copies go to the heap, whose pages are ready. The rest share slabs that grow with them."""
+        """The first copies go to the heap, whose pages are ready. The rest share ever larger slabs."""
         self.copied_bytes += array.nbytes
         if self.copied_bytes < LEAST_SLAB_BYTES:
             return array.copy()
