@@ -52,6 +52,21 @@ def test_a_tally_is_drained_before_any_field_of_a_word_overflows(seed, sandbox):
     sandbox.run(check_full_tallies, seed)
 
 
+@pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.parametrize("sign", [-1, 1])
+@pytest.mark.parametrize("n_rows", [2 * CHUNK_ROWS - 1, 2 * CHUNK_ROWS, 2 * CHUNK_ROWS + 1])
+def test_the_total_of_uncrowded_cells_overflows_no_word(n_rows, sign, wide):
+    X = (np.arange(n_rows) % 200.0)[:, None]
+    is_other = X[:, 0] == 199
+    gradients, hessians = np.where(is_other, -sign, sign) * ALMOST_ONE, np.full(n_rows, ALMOST_ONE)
+    task = replace(task_for("squared_error", X[:, 0], 2, wide=wide, l2=0.0), loss=CustomLoss())
+    with booster(bins_for(X, features_for(X), False), task, 1) as cpu:
+        cpu.set_gradients(gradients[None], hessians[None])
+        [tree] = cpu.grow_round(0)
+    assert_array_equal(tree["cover"], [n_rows, (~is_other).sum(), is_other.sum()])
+    assert_allclose(tree["value"][1:], np.array([-sign, sign]) * task.learning_rate, 2**-12)
+
+
 @pytest.mark.parametrize("total", [1.0, 1.998])
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
 def test_a_forests_integer_sums_stay_exact_when_every_row_is_drawn_32_times(n_classes, total):
