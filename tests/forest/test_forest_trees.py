@@ -240,6 +240,15 @@ def test_trees_that_take_their_buffers_along_are_not_overwritten(criterion, n_cl
     assert_same_trees(forest.fit(X, y).model_.trees, copied)
 
 
+@pytest.mark.parametrize("n_bytes", [30_000, 500_000, 1_400_000, 2_200_000, 5_000_000])
+def test_copies_of_any_size_leave_little_of_their_mappings_unused(n_bytes):
+    buffers, array = harvest.TreeBuffers(1, 0, 1), np.arange(n_bytes // 8)
+    copies = [buffers._copy_of(array) for _ in range(80_000_000 // n_bytes)]
+    owners = [copy.base if isinstance(copy.base, np.ndarray) else copy for copy in copies]
+    assert sum({id(owner): owner.nbytes for owner in owners}.values()) < 1.2 * n_bytes * len(copies)
+    assert all(np.array_equal(copy, array) for copy in copies)
+
+
 def test_small_trees_wait_outside_the_heap_which_would_keep_them_beside_the_model():
     rng = np.random.default_rng(0)
     X, forest = rng.random((1000, 3)), forest_for("squared_error", 0, n_estimators=200, n_jobs=1)

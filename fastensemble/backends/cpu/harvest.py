@@ -15,6 +15,7 @@ from fastensemble_kernels.layout import NODE_FIELDS, NodeArrays
 from fastensemble_kernels.structs import CACHE_LINE
 
 LEAST_SLAB_BYTES, FULL_SLAB_BYTES = 2**20, 2**22  # full slabs have large pages, for speed
+MOST_SHARING_BYTES = FULL_SLAB_BYTES // 8  # of an array in a slab; the rest of a slab that it misses is lost
 MOST_KEPT_BYTES = 2**21  # of one buffer's pages, between two trees
 
 
@@ -51,12 +52,16 @@ class TreeBuffers:
         return Trees(np.array([0, n_nodes]), np.zeros(1, np.int32), n_shared=self.n_classes, **arrays)
 
     def _copy_of(self, array: NDArray[Any]) -> NDArray[Any]:
-        """The first copies go to the heap, whose pages are ready. The rest share ever larger slabs."""
+        """The first copies go to the heap, whose pages are ready. Small ones then share growing slabs."""
         self.copied_bytes += array.nbytes
         if self.copied_bytes < LEAST_SLAB_BYTES:
             return array.copy()
+        if array.nbytes > MOST_SHARING_BYTES:
+            copy = _mapped(array.shape, array.dtype, has_large_pages=True)
+            copy[:] = array
+            return copy
         if array.nbytes > len(self.slab):
-            size = max(array.nbytes, min(self.copied_bytes, FULL_SLAB_BYTES))
+            size = min(self.copied_bytes, FULL_SLAB_BYTES)
             self.slab = _mapped((size,), np.uint8, has_large_pages=size >= FULL_SLAB_BYTES)
         copy = self.slab[: array.nbytes].view(array.dtype).reshape(array.shape)
         copy[:], self.slab = array, self.slab[array.nbytes + -array.nbytes % CACHE_LINE :]
